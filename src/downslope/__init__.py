@@ -1,0 +1,3 @@
+"""Gradient descent for tables."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""Reading, column kinds, summaries, encoding, splits and sources."""

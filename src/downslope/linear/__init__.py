@@ -1,0 +1,1 @@
+"""Linear models: kernels, solvers and the fitted model."""

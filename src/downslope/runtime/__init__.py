@@ -1,0 +1,1 @@
+"""Compiling and its cache, the thread pool, progress and errors."""
