@@ -1,0 +1,36 @@
+"""The three ways that Python becomes machine code here: `kernel`, `jitable` and `generic`."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.extending import overload, register_jitable
+
+from downslope.runtime.cache import KernelCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# No "nnan" or "ninf": those flags would compile the checks for missing values away.
+OPTIONS = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It releases the GIL, and its code is cached on disk."""
+    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+    dispatcher._cache = KernelCache(function)
+    return cast(Function, dispatcher)
+
+
+def jitable(function: Function) -> Function:
+    """Let kernels call a function. It compiles faster than a kernel, and from Python runs as Python."""
+    return cast(Function, register_jitable(no_cfunc_wrapper=True, **OPTIONS)(function))
+
+
+def generic(stub: Function) -> Function:
+    """Make `stub(part, ...)` compile to the method of the same name on the part's NamedTuple class."""
+
+    @overload(stub, strict=False, jit_options={**OPTIONS, "no_cfunc_wrapper": True, "forceinline": True})
+    def resolve(part: Any, *arguments: Any) -> Any:
+        return getattr(part.instance_class, stub.__name__)
+
+    return stub
