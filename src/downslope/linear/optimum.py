@@ -1,0 +1,111 @@
+"""Reaching the optimum of any loss: where to start, which solver, and how corners are smoothed away."""
+
+import numpy as np
+
+from downslope.linear.newton import Newton, OnStep, Solution
+from downslope.linear.problem import Problem, derivatives, slope_energy
+from downslope.parts.penalties import Penalty
+
+SMOOTH_TOLERANCE = 5e-7
+CORNER_TOLERANCE = 5e-5
+TINY_TOLERANCE, TINY_CELLS = 1e-15, 20_000  # on so little data, full precision costs nothing
+SHARPENING = 0.2
+
+
+class Solver:
+    """Minimises one problem under one penalty after another, each from the last solution."""
+
+    def __init__(self, problem: Problem, start: np.ndarray | None = None) -> None:
+        self.problem = problem
+        self.on_step: OnStep | None = None
+        self.newton = Newton(problem, constant_point(problem) if start is None else start)
+        if hasattr(problem.loss, "smoothing"):
+            self._smooth(_first_smoothing(problem))
+
+    @property
+    def point(self) -> np.ndarray:
+        return self.newton.point
+
+    @property
+    def steps(self) -> int:
+        return self.newton.steps
+
+    def minimise(self, penalty: Penalty, tolerance: float, most_steps: int) -> Solution:
+        """`most_steps` counts from the solver's first step."""
+        if not hasattr(self.problem.loss, "smoothing"):
+            return self.newton.minimise(penalty, tolerance, most_steps, self.on_step)
+        excess = 0.1
+        while True:
+            smoothing = self.newton.problem.loss.smoothing
+            precision = max(tolerance / 4, excess / 200) if smoothing else tolerance
+            solution = self.newton.minimise(penalty, precision, most_steps, self.on_step)
+            if smoothing == 0:
+                return solution
+            objective, excess = self._true_objective(solution.point, penalty, smoothing)
+            gap = excess + solution.gap
+            if gap <= tolerance or not solution.converged:
+                return Solution(solution.point, objective, gap, gap <= tolerance)
+            if excess > 0.7 * tolerance:  # it falls as the square of the smoothing, or more slowly
+                sharper = smoothing * np.clip(np.sqrt(0.5 * tolerance / excess), SHARPENING, 0.7)
+                self._smooth(0.0 if sharper < _own_width(self.problem) else float(sharper))
+            else:
+                excess = 0.0
+
+    def _smooth(self, smoothing: float) -> None:
+        self.newton.switch_to(self.problem.with_loss(self.problem.loss._replace(smoothing=smoothing)))
+
+    def _true_objective(self, point: np.ndarray, penalty: Penalty, smoothing: float) -> tuple[float, float]:
+        """The objective without smoothing, and the relative duality gap that smoothing alone leaves."""
+        sharp = self.problem.loss
+        true, dual = self.newton.problem.total(
+            point,
+            lambda block, found: (
+                derivatives(block, sharp, found.scores).loss,
+                found.loss + smoothing / 2 * slope_energy(block, found),
+            ),
+        )
+        objective = true / self.problem.weight + penalty.value(point)
+        return objective, max(true - dual, 0) / self.problem.weight / max(
+            objective, self.newton.floor, 1e-300
+        )
+
+
+def default_tolerance(problem: Problem) -> float:
+    if hasattr(problem.loss, "smoothing") and _own_width(problem) == 0:
+        return CORNER_TOLERANCE
+    return TINY_TOLERANCE if problem.scaling.cells < TINY_CELLS else SMOOTH_TOLERANCE
+
+
+def constant_point(problem: Problem) -> np.ndarray:
+    """No effects, and an intercept at or near the best constant."""
+    point, mean, link = np.zeros(problem.shape), problem.scaling.target_mean, problem.goal.link
+    if not problem.fit_intercept:
+        return point
+    if link == "identity":
+        point[:, -1] = (
+            mean - problem.source.total(lambda b: b.offsets @ b.weights[: len(b.offsets)]) / problem.weight
+        )
+    elif link == "log":
+        exposure = problem.source.total(
+            lambda b: np.exp(b.offsets.clip(-600, 600)) @ b.weights[: len(b.offsets)]
+        )
+        point[:, -1] = np.log(max(mean, 1e-300) / (exposure / problem.weight or 1))
+    elif link in ("logit", "softmax"):
+        classes = problem.goal.classes
+        shares = problem.source.total(lambda b: np.bincount(b.targets.astype(np.intp), b.weights, classes))
+        logs = np.log(np.maximum(shares / problem.weight, 1e-12))
+        point[:, -1] = logs[1] - logs[0] if link == "logit" else logs - logs.mean()
+    return point
+
+
+def _own_width(problem: Problem) -> float:
+    """Over how much slope-making distance the loss is already rounded: 0 at a true corner."""
+    return float(getattr(problem.loss, "width", hasattr(problem.loss, "delta")))
+
+
+def _first_smoothing(problem: Problem) -> float:
+    """Wide enough that most rows start in the rounded part."""
+    loss = problem.loss
+    reach = 2.0 if problem.goal.classes else problem.scaling.target_spread or 1.0
+    smoothing = reach / getattr(loss, "cap", getattr(loss, "delta", 1.0))
+    return 0.0 if smoothing < 2 * _own_width(problem) else smoothing

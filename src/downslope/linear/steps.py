@@ -1,0 +1,92 @@
+"""Steps that minimise a quadratic model of the loss plus the penalty."""
+
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.blas import daxpy
+
+from downslope.linear.curvature import Curvature
+from downslope.parts.penalties import Penalty, shrink
+from downslope.runtime.compiling import kernel
+
+SWEEP_WORK = 2e8  # the most multiplications that one coordinate-descent solve may take
+
+
+class Secant(NamedTuple):
+    """A move, and the change that it made in the gradient of the loss plus the ridge."""
+
+    move: np.ndarray
+    change: np.ndarray
+    product: float
+
+
+def quasi_newton(
+    curvature: Curvature, secants: deque[Secant], gradient: np.ndarray, movable: np.ndarray | None = None
+) -> np.ndarray:
+    """L-BFGS's step, starting from the measured curvature. Only `movable` coefficients take part."""
+    if movable is not None:
+        masked = ((secant.move * movable, secant.change * movable) for secant in secants)
+        candidates = (Secant(move, change, float(np.vdot(move, change))) for move, change in masked)
+        secants = deque(secant for secant in candidates if secant.product > 0)
+    rest, shares = -gradient, []
+    for move, change, product in reversed(secants):
+        shares.append(np.vdot(move, rest) / product)
+        _add_multiple(rest, change, -shares[-1])
+    step = curvature.solve(rest)
+    if secants and not curvature.full:
+        step *= secants[-1].product / np.vdot(secants[-1].change, curvature.solve(secants[-1].change))
+    for (move, change, product), share in zip(secants, reversed(shares), strict=True):
+        _add_multiple(step, move, share - np.vdot(change, step) / product)
+    return step if movable is None else step * movable
+
+
+def proximal_newton(
+    curvature: Curvature,
+    secants: deque[Secant],
+    penalty: Penalty,
+    point: np.ndarray,
+    gradient: np.ndarray,
+    damping: float,
+    precision: float,
+) -> np.ndarray:
+    """Coordinate descent on the head's matrix, which gives L1's exact zeros. The tail stays where it is."""
+    members, outputs = curvature.members, len(point)
+    matrix = curvature.matrix.copy()
+    copies = len(matrix) // len(members)
+    extra = np.tile(penalty.l2[members], copies) + (damping + 1e-11) * curvature.mean * curvature.typical
+    matrix.flat[:: len(matrix) + 1] += extra
+    for secant in secants:
+        move, change = secant.move[:, members].ravel(), secant.change[:, members].ravel()
+        bent = matrix @ move
+        matrix += np.outer(change, change / secant.product) - np.outer(bent, bent / (move @ bent))
+    coef, slope = point[:, members].ravel(), (gradient + penalty.l2 * point)[:, members].ravel()
+    _sweep(matrix, np.tile(penalty.l1[members], outputs), coef, slope, precision)
+    step = np.zeros(point.shape)
+    step[:, members] = coef.reshape(outputs, -1) - point[:, members]
+    return step
+
+
+def _add_multiple(total: np.ndarray, more: np.ndarray, factor: float) -> None:
+    daxpy(more.ravel(), total.ravel(), a=factor)
+
+
+@kernel
+def _sweep(matrix: np.ndarray, l1: np.ndarray, coef: np.ndarray, slope: np.ndarray, precision: float) -> None:
+    """Sweep until a sweep gains less than `precision` times all that was gained."""
+    size, gained, work = len(coef), 0.0, 0.0
+    while work < SWEEP_WORK:
+        gain = 0.0
+        for j in range(size):
+            bend = matrix[j, j]
+            new = shrink(coef[j] * bend - slope[j], l1[j]) / bend if bend > 0 else coef[j]
+            move = new - coef[j]
+            if move != 0:
+                coef[j] = new
+                gain += bend * move * move
+                work += size + 20
+                for k in range(size):
+                    slope[k] += move * matrix[j, k]
+        gained += gain
+        if not gain > precision * gained:
+            return

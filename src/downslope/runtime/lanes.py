@@ -1,0 +1,144 @@
+"""Eight float64 values that kernels treat as one number.
+
+LLVM vectorises only long loops, and a table's rows are often short. With `Lanes` a row of any length
+takes whole vector steps; a processor with narrower registers splits each step by itself.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 8
+_DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+
+
+class _LanesType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="Lanes")
+
+
+_lanes = _LanesType()
+
+
+@register_model(_LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _DOUBLES)
+
+
+@intrinsic
+def splat(_typing: Any, number: Any) -> Any:
+    """The same number in every lane."""
+    return _lanes(types.float64), lambda _context, builder, _signature, given: _repeated(builder, given[0])
+
+
+@intrinsic
+def load(_typing: Any, array: Any, start: Any, count: Any) -> Any:
+    """Up to `count` floats from a flat index of a contiguous array. Lanes past `count` are zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        address, size = _address(context, builder, signature.args[0], given[0], given[1])
+        kind = ir.VectorType(context.get_value_type(array.dtype), LANES)
+        loaded = cgutils.alloca_once(builder, kind)
+        with builder.if_else(builder.icmp_signed(">=", given[2], _I64(LANES)), likely=True) as (whole, part):
+            with whole:
+                builder.store(builder.load(address, align=size), loaded)
+            with part:
+                arguments = address, _I32(size), _mask(builder, given[2]), kind(None)
+                builder.store(_call(builder, f"masked.load.v{LANES}f{8 * size}.p0", kind, *arguments), loaded)
+        return builder.load(loaded) if size == 8 else builder.fpext(builder.load(loaded), _DOUBLES)
+
+    return _lanes(array, types.intp, types.intp), emit
+
+
+@intrinsic
+def store(_typing: Any, array: Any, start: Any, count: Any, lanes: Any) -> Any:
+    """Write up to `count` lanes at a flat index of a contiguous float64 array."""
+
+    def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        address, _ = _address(context, builder, signature.args[0], given[0], given[1])
+        with builder.if_else(builder.icmp_signed(">=", given[2], _I64(LANES)), likely=True) as (whole, part):
+            with whole:
+                builder.store(given[3], address, align=8)
+            with part:
+                arguments = given[3], address, _I32(8), _mask(builder, given[2])
+                _call(builder, f"masked.store.v{LANES}f64.p0", ir.VoidType(), *arguments)
+
+    return types.void(array, types.intp, types.intp, _lanes), emit
+
+
+@intrinsic
+def across(_typing: Any, lanes: Any) -> Any:
+    """The sum of the lanes."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, given: Any) -> Any:
+        name, double = f"vector.reduce.fadd.v{LANES}f64", ir.DoubleType()
+        return _call(builder, name, double, double(-0.0), given[0], fastmath=("reassoc",))
+
+    return types.float64(_lanes), emit
+
+
+@intrinsic
+def unless_missing(_typing: Any, tested: Any, kept: Any) -> Any:
+    """`kept`, with zero in the lanes where `tested` is NaN."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, given: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("ord", given[0], given[0]), given[1], _DOUBLES(None))
+
+    return _lanes(_lanes, _lanes), emit
+
+
+def _pairwise(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    @intrinsic
+    def operation(_typing: Any, left: Any, right: Any) -> Any:
+        return _lanes(_lanes, _lanes), lambda _context, builder, _signature, given: combine(builder, *given)
+
+    return operation
+
+
+def _define(symbol: Callable[..., Any], instruction: str) -> None:
+    @type_callable(symbol)
+    def infer(_context: Any) -> Any:
+        return lambda left, right: _lanes if left == right == _lanes else None
+
+    @lower_builtin(symbol, _lanes, _lanes)
+    def emit(_context: Any, builder: Any, _signature: Any, given: Any) -> Any:
+        # Only "contract": reassociating would undo the centring that keeps large offsets exact.
+        return getattr(builder, instruction)(*given, flags=("contract",))
+
+
+_define(operator.add, "fadd")
+_define(operator.iadd, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+# A NaN on the left loses to the value on the right.
+lesser = _pairwise(lambda builder, new, old: builder.select(builder.fcmp_ordered("<", new, old), new, old))
+greater = _pairwise(lambda builder, new, old: builder.select(builder.fcmp_ordered(">", new, old), new, old))
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, start: Any) -> tuple[Any, int]:
+    element = builder.gep(context.make_array(kind)(context, builder, array).data, [start])
+    vector = ir.VectorType(context.get_value_type(kind.dtype), LANES)
+    return builder.bitcast(element, vector.as_pointer()), kind.dtype.bitwidth // 8
+
+
+def _repeated(builder: Any, scalar: Any) -> Any:
+    empty = ir.VectorType(scalar.type, LANES)(ir.Undefined)
+    first = builder.insert_element(empty, scalar, _I32(0))
+    return builder.shuffle_vector(first, empty, ir.VectorType(_I32, LANES)(None))
+
+
+def _mask(builder: Any, count: Any) -> Any:
+    return builder.icmp_signed("<", ir.VectorType(_I64, LANES)(list(range(LANES))), _repeated(builder, count))
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any, fastmath: tuple[str, ...] = ()) -> Any:
+    shape = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, shape, f"llvm.{name}")
+    return builder.call(function, arguments, fastmath=fastmath)
