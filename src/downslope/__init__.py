@@ -1,3 +1,39 @@
-"""Gradient descent for tables."""
+"""Gradient descent for tables: a linear or boosted model from raw data, with nothing to prepare."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from downslope.data.reading.options import ReadOptions as ReadOptions
+    from downslope.estimators.linear import LinearClassifier as LinearClassifier
+    from downslope.estimators.linear import LinearRegressor as LinearRegressor
+    from downslope.runtime.errors import DownslopeError as DownslopeError
+    from downslope.runtime.errors import DownslopeWarning as DownslopeWarning
+    from downslope.training.model import Model as Model
+    from downslope.training.model_file import load as load
+    from downslope.training.train import train as train
+
+# Each name is imported on first use, so that the command line starts quickly.
+_HOMES = {
+    "DownslopeError": "runtime.errors",
+    "DownslopeWarning": "runtime.errors",
+    "LinearClassifier": "estimators.linear",
+    "LinearRegressor": "estimators.linear",
+    "Model": "training.model",
+    "ReadOptions": "data.reading.options",
+    "load": "training.model_file",
+    "train": "training.train",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'downslope' has no attribute {name!r}")
+    return globals().setdefault(name, getattr(import_module(f"downslope.{_HOMES[name]}"), name))
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, "__version__"])

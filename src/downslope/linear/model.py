@@ -113,14 +113,16 @@ class LinearModel:
         return shares.transpose(0, 2, 1)
 
     def strengths(self) -> np.ndarray:
-        """Per coefficient, how far it moves the scores: its distance from the average effect times spread."""
+        """Shape (width, outputs): a coefficient's distance from the average effect, times its spread."""
         effects = self.centred_coef[:-1].copy()
         for run in level_runs(self.layout):
             effects[run] -= self.mean[run] @ effects[run]
-        return np.sqrt(np.mean((effects * self.spread[:, None]) ** 2, axis=1))
+        return np.abs(effects * self.spread[:, None])
 
     def importances(self) -> np.ndarray:
-        sizes = np.sqrt(np.bincount(self.layout.owners, self.strengths() ** 2, self.layout.inputs))
+        sizes = np.sqrt(
+            np.bincount(self.layout.owners, (self.strengths() ** 2).sum(axis=1), self.layout.inputs)
+        )
         return sizes / (sizes.sum() or 1)
 
 

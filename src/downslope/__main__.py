@@ -1,0 +1,3 @@
+from downslope.cli.app import main
+
+main()

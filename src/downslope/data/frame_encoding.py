@@ -1,0 +1,180 @@
+"""Named columns of any type in, rows for kernels out."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from downslope.data.columns import Column
+from downslope.data.inputs import as_frame, as_table, check_width, is_sparse, refuse_rows
+from downslope.data.layout import Feature, Layout, Part
+from downslope.data.reading import Kind, type_frame
+from downslope.data.summaries import MICROSECONDS, as_microseconds, as_numbers, as_text, form_of
+from downslope.parts.rows import UNKNOWN, Rows
+from downslope.runtime.errors import DownslopeError, listing, suggestion
+
+TILE_ROWS = 4096  # interleaving columns a tile at a time stays in the cache
+
+
+@dataclasses.dataclass(frozen=True)
+class FrameEncoder:
+    columns: Sequence[Column]
+    hints: Mapping[str, str] = dataclasses.field(default_factory=dict)  # how text in frames was typed
+
+    @classmethod
+    def from_description(cls, description: Mapping[str, Any]) -> "FrameEncoder":
+        columns = [
+            Column(**fields | {"levels": tuple(fields["levels"]), "calendar": tuple(fields["calendar"])})
+            for fields in description["columns"]
+        ]
+        return cls(columns, description["hints"])
+
+    def description(self) -> dict[str, Any]:
+        return {"columns": [column.__getstate__() for column in self.columns], "hints": dict(self.hints)}
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @functools.cached_property
+    def kinds(self) -> dict[str, Kind]:
+        """The columns that prediction needs, and what a reader should make of each."""
+        return {c.name: "date" if c.kind == "time" else c.kind for c in self.columns if c.kind != "unused"}
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        columns = list(enumerate(self.columns))
+        words = tuple(Feature(owner, "value", column.buckets) for owner, column in columns if column.buckets)
+        return Layout(
+            len(columns),
+            tuple(feature for owner, column in columns for feature in column.numbers(owner)),
+            tuple(feature for owner, column in columns for feature in column.categories(owner)),
+            sum(text.levels for text in words),
+            words,
+        )
+
+    def level_names(self, category: Feature) -> list[str]:
+        return self.columns[category.owner].level_names(category.part)
+
+    def readings(self) -> list[dict[str, str]]:
+        return [{"name": c.name, "kind": c.kind, "reading": c.reading()} for c in self.columns]
+
+    def encode(self, given: Any) -> Rows:
+        """Named columns are matched by name, and those of an array by position."""
+        table = as_table(given)
+        if not isinstance(table, pl.DataFrame) or (isinstance(given, np.ndarray | list) and _unnamed(table)):
+            check_width(table.shape[1], len(self.columns))
+            columns = (
+                (table.toarray() if is_sparse(table) else table).T if not hasattr(table, "columns") else table
+            )
+            table = as_frame(dict(zip(self.names, columns, strict=True)))
+        self.require(table.columns, "The data")
+        if self.kinds:
+            table = type_frame(table[list(self.kinds)], self.kinds, self.hints)[0]
+        return self.encode_typed(table)
+
+    def require(self, names: Sequence[str], where: str) -> None:
+        present = set(names)
+        if absent := [name for name in self.kinds if name not in present]:
+            spare = [name for name in names if name not in self.kinds]
+            advice = suggestion(absent[0], spare) if spare else ""
+            advice = f" {advice}" if advice.startswith("Did") else ""
+            raise DownslopeError(f"{where} has no column {listing(absent)}, which the model needs.{advice}")
+
+    def encode_typed(self, frame: pl.DataFrame, row_numbers: np.ndarray | None = None) -> Rows:
+        """For a frame whose text is already typed. `row_numbers` are for messages."""
+        numbers, codes, texts = [], [], []
+        for column in self.columns:
+            if column.kind != "unused":
+                number, own_codes = _encode(column, frame[column.name])
+                codes += own_codes
+                if number is not None:
+                    refuse_rows(
+                        np.isinf(number), number, f'Column "{column.name}" must not be infinite', row_numbers
+                    )
+                    numbers.append(number)
+                if column.buckets:
+                    texts.append(as_text(frame[column.name]))
+        sparse = None
+        if texts and frame.height:
+            from downslope.data.words import hashed_words
+
+            sparse = hashed_words(texts, [text.levels for text in self.layout.words])
+        return Rows.of(
+            _side_by_side(numbers, frame.height, np.float64),
+            _side_by_side(codes, frame.height, np.uint32),
+            sparse,
+        )
+
+
+def _unnamed(table: pl.DataFrame) -> bool:
+    return table.columns == [f"column_{j + 1}" for j in range(table.width)]
+
+
+def _encode(column: Column, cells: pl.Series) -> tuple[np.ndarray | None, list[np.ndarray]]:
+    """The column's number, if it has one, and its codes in the order of `Column.categories`."""
+    if column.kind == "category":
+        labels = cells if cells.dtype in (pl.Categorical, pl.Enum) else as_text(cells)
+        codes = (labels.cast(column.enum, strict=False).to_physical().cast(pl.UInt32) + 1).fill_null(UNKNOWN)
+        return None, [_with_missing(column, codes.to_numpy(), labels)]
+    if column.kind == "text":
+        number = np.log1p(as_numbers(as_text(cells).str.len_chars()))
+    elif cells.null_count() < len(cells) and not _fits(form_of(cells), column.kind):
+        raise DownslopeError(
+            f'Column "{column.name}" was a {column.kind} in training, but holds {cells.dtype} here.'
+        )
+    elif column.kind in ("date", "time"):
+        return _encode_moments(column, cells)
+    else:
+        number = as_numbers(cells)
+    return number, [np.isnan(number)] * column.has_missing
+
+
+def _fits(form: str, kind: str) -> bool:
+    return form == kind or {form, kind} == {"number", "boolean"}
+
+
+def _encode_moments(column: Column, cells: pl.Series) -> tuple[np.ndarray, list[np.ndarray]]:
+    absent = cells.is_null().to_numpy()
+    ticks = (
+        np.zeros(len(cells), np.int64)
+        if absent.all()
+        else as_microseconds(cells, column.zone).fill_null(0).to_numpy()
+    )
+    codes = [np.where(absent, UNKNOWN, calendar_codes(part, ticks)) for part in column.calendar]
+    if column.levels:
+        moments = np.array(column.levels)
+        places = np.searchsorted(moments, ticks).clip(max=len(moments) - 1)
+        codes.append(
+            _with_missing(column, np.where((moments[places] == ticks) & ~absent, places + 1, UNKNOWN), cells)
+        )
+    elif column.has_missing:
+        codes.append(absent)
+    return np.where(absent, np.nan, ticks / MICROSECONDS[column.kind]), codes
+
+
+def calendar_codes(part: Part, microseconds: np.ndarray) -> np.ndarray:
+    if part == "hour":
+        return microseconds // MICROSECONDS["time"] % 24 + 1
+    days = microseconds // MICROSECONDS["date"]
+    if part == "weekday":
+        return (days + 3) % 7 + 1  # 1970 began on a Thursday
+    return days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64) % 12 + 1
+
+
+def _with_missing(column: Column, codes: np.ndarray, cells: pl.Series) -> np.ndarray:
+    if column.has_missing and cells.null_count():
+        return np.where(cells.is_null().to_numpy(), len(column.levels) + 1, codes)
+    return codes
+
+
+def _side_by_side(columns: Sequence[np.ndarray], rows: int, dtype: type) -> np.ndarray:
+    table: np.ndarray = np.empty((rows, len(columns)), dtype)
+    for start in range(0, rows, TILE_ROWS):
+        tile = table[start : start + TILE_ROWS]
+        for j, column in enumerate(columns):
+            tile[:, j] = column[start : start + TILE_ROWS]
+    return table

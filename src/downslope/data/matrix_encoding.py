@@ -1,0 +1,112 @@
+"""Arrays and sparse matrices as rows for kernels. A C-ordered float array is not copied."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from downslope.data.inputs import as_csr, as_table, check_width, is_sparse
+from downslope.data.layout import Feature, Layout
+from downslope.parts.rows import Rows
+from downslope.runtime.errors import DownslopeError
+from downslope.runtime.threads import run_all
+
+COPY_CELLS = 1 << 17
+
+
+@dataclasses.dataclass(frozen=True)
+class MatrixEncoder:
+    width: int
+    sparse: bool = False
+    flagged: Sequence[int] = ()  # the columns that had missing values in training
+    low: Sequence[float] = ()  # the training range of each dense column
+    high: Sequence[float] = ()
+
+    @classmethod
+    def from_description(cls, description: Mapping[str, Any]) -> "MatrixEncoder":
+        return cls(**description)
+
+    def description(self) -> dict[str, Any]:
+        return {
+            field.name: np.asarray(getattr(self, field.name)).tolist() for field in dataclasses.fields(self)
+        }
+
+    @property
+    def names(self) -> list[str]:
+        return [f"x{column}" for column in range(self.width)]
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        if self.sparse:
+            return Layout(self.width, sparse=self.width)
+        flags = tuple(Feature(column, "missing", 1) for column in self.flagged)
+        return Layout.of_numbers(self.width)._replace(categories=flags)
+
+    def level_names(self, category: Feature) -> list[str]:
+        return ["(missing)"]
+
+    def readings(self) -> list[dict[str, str]]:
+        name = f"x0 to x{self.width - 1}"
+        return [{"name": name, "kind": "number", "reading": "sparse" if self.sparse else "dense"}]
+
+    def encode(self, given: Any) -> Rows:
+        table = as_table(given)
+        check_width(table.shape[1], self.width)
+        if hasattr(table, "columns"):
+            table = _numbers_of(table)
+        if self.sparse:
+            from scipy.sparse import csr_array
+
+            return sparse_rows(table if is_sparse(table) else as_csr(csr_array(table)))
+        numbers = row_major(table.toarray() if is_sparse(table) else table)
+        refuse_infinite(numbers)
+        return self.with_flags(Rows.of(numbers))
+
+    def with_flags(self, rows: Rows) -> Rows:
+        return Rows.of(rows.numbers, np.isnan(rows.numbers[:, self.flagged])) if self.flagged else rows
+
+
+def sparse_rows(matrix: Any) -> Rows:
+    """From a matrix that `as_csr` has checked."""
+    entries = matrix.indptr[-1]
+    rows = Rows.of(sparse=(matrix.indptr, matrix.indices[:entries], matrix.data[:entries]))
+    with np.errstate(over="ignore", invalid="ignore"):
+        suspect = not np.isfinite(rows.values @ rows.values)
+    if suspect and not (fine := np.abs(rows.values, dtype=np.float64) < 1e150).all():
+        entry = int(fine.argmin())
+        row = np.searchsorted(matrix.indptr, entry, "right")
+        raise DownslopeError(
+            f"A sparse X must hold no NaN, infinity or size over 1e150, but row {row:,} has "
+            f"{rows.values[entry]} in column x{rows.columns[entry]}."
+        )
+    return rows
+
+
+def row_major(array: np.ndarray, threads: int = 1) -> np.ndarray:
+    """The array itself if kernels can read it, or else a copy made in pieces that stay in the cache."""
+    real = np.float32 if array.dtype == np.float32 else np.float64
+    if array.dtype == real and array.flags.c_contiguous:
+        return array
+    copy, step = np.empty(array.shape, real), max(COPY_CELLS // max(array.shape[1], 1), 16)
+    pieces = [slice(start, start + step) for start in range(0, len(array), step)]
+    run_all(lambda piece: np.copyto(copy[piece], array[piece], "unsafe"), pieces, threads if pieces else 1)
+    return copy
+
+
+def refuse_infinite(numbers: np.ndarray) -> None:
+    if (infinite := np.isinf(numbers)).any():
+        row, column = np.unravel_index(infinite.argmax(), numbers.shape)
+        raise DownslopeError(f"X must not hold infinity, but row {row + 1:,} has it in column x{column}.")
+
+
+def _numbers_of(frame: Any) -> np.ndarray:
+    from downslope.data.summaries import as_numbers, form_of
+
+    for column in frame:
+        if form_of(column) not in ("number", "boolean"):
+            raise DownslopeError(
+                f'The model was fitted on numbers, but "{column.name}" holds {column.dtype}.'
+            )
+    return np.column_stack([as_numbers(column) for column in frame])

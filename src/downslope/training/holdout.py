@@ -1,0 +1,51 @@
+"""Scoring a recipe on rows that its model has not seen, beside the best constant."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from downslope.data import splits
+from downslope.data.blocks import Block
+from downslope.data.layout import Layout
+from downslope.data.sources import Source
+from downslope.linear.fitting import fit_linear
+from downslope.linear.settings import LinearSettings
+from downslope.parts.losses import Goal
+from downslope.parts.rows import Rows
+from downslope.training.datasets import Dataset
+from downslope.training.fitting import fit_model
+from downslope.training.metrics import Metrics, score
+from downslope.training.model import Model
+from downslope.training.recipes import Recipe
+
+FOLDS = 5
+PLENTY = 2_000_000  # rows, past which holding out 1 in 50 makes no difference to a model
+FOLDS_OF_PLENTY = 50
+FEWEST_ROWS = 10
+
+
+class Holdout(NamedTuple):
+    training: Source[Block]
+    held_out: Source[Block]
+    negligible: bool  # so few rows are held out that refitting on all would change nothing
+
+    @classmethod
+    def of(cls, dataset: Dataset, seed: int) -> "Holdout | None":
+        """None if there are too few rows to spare any."""
+        plenty = dataset.rows >= PLENTY
+        sides = splits.split(dataset.source, FOLDS_OF_PLENTY if plenty else FOLDS, 0, seed)
+        counts = [side.total(lambda block: int(np.count_nonzero(block.weights))) for side in sides]
+        return cls(*sides, plenty) if min(counts) and sum(counts) >= FEWEST_ROWS else None
+
+    def trial(self, dataset: Dataset, recipe: Recipe) -> tuple[Model, Metrics]:
+        model = fit_model(dataset.over(self.training), recipe)
+        return model, score(model.fit, self.held_out)
+
+    def baseline(self, goal: Goal) -> Metrics:
+        """The scores of a model with no columns, which is the best constant for any loss."""
+
+        def bare(block: Block) -> Block:
+            return block._replace(rows=Rows.of(np.empty((block.size, 0))))
+
+        constant = fit_linear(self.training.view(bare), Layout(0), goal, LinearSettings(), seed=0)
+        return score(constant, self.held_out.view(bare))

@@ -1,0 +1,151 @@
+"""A trained model: raw rows in, predictions out."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from downslope.data.blocks import spans
+from downslope.data.inputs import as_frame, as_vector, is_frame
+from downslope.data.targets import Target
+from downslope.parts import links
+from downslope.parts.fits import Fit
+from downslope.parts.rows import Rows
+from downslope.runtime.errors import DownslopeError
+from downslope.runtime.threads import run_all, thread_count
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from downslope.training.datasets import Encoder
+    from downslope.training.metrics import Metrics
+
+
+class Model:
+    """What `train` and `load` return, and what every estimator holds as `model_`.
+
+    Methods take a Polars or pandas frame, a dict, a list of dicts, an array, a sparse matrix or a path.
+    Named columns are matched by name, and others are ignored.
+    """
+
+    def __init__(
+        self,
+        encoder: "Encoder",
+        target: Target,
+        fit: Fit,
+        parameters: Mapping[str, Any],
+        threads: int | None = None,
+        record: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.encoder, self.target, self.fit, self.parameters = encoder, target, fit, parameters
+        self.threads = thread_count(threads)
+        self.record = dict(record or {})
+        """What `train` found: rows, held-out scores and notes."""
+
+    def __repr__(self) -> str:
+        return f"<downslope {self.kind} model for the {self.task} of {self.target.name!r}>"
+
+    @property
+    def kind(self) -> str:
+        return self.fit.predictor.kind
+
+    @property
+    def task(self) -> str:
+        return "classification" if self.fit.goal.classes else "regression"
+
+    @property
+    def classes_(self) -> np.ndarray:
+        if self.target.classes is None:
+            raise AttributeError("A regression model has no classes_.")
+        return self.target.classes
+
+    @property
+    def converged_(self) -> bool:
+        return self.fit.converged
+
+    @property
+    def n_iter_(self) -> int:
+        return len(self.fit.history)
+
+    @property
+    def history_(self) -> dict[str, list[float]]:
+        return self.fit.history.columns
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        return self.fit.predictor.importances()
+
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+        """A number or a label for each row."""
+        return self.predictions_from(self.scores(X, offset))
+
+    def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
+        """Shape (rows, classes), in the order of `classes_`."""
+        if not links.has_probabilities(self.fit.goal.name):
+            raise DownslopeError(f'The loss "{self.fit.goal.name}" gives no probabilities. "log_loss" does.')
+        return links.probabilities(self.fit.goal, self.scores(X, offset))
+
+    def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
+        """Scores before the link: one per row, or one per class when there are more than two."""
+        scores = self.scores(X, offset)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def explain(self, X: Any) -> np.ndarray:
+        """Each input column's contribution to each row's score, and last the baseline.
+
+        The shape is (rows, columns + 1), or (rows, classes, columns + 1) past two classes. The last axis
+        sums to `decision_function`, without any offset.
+        """
+        shares = self._over_rows(self.fit.predictor.contributions, self.encoder.encode(self._in_memory(X)))
+        return shares[:, 0] if shares.shape[1] == 1 else shares
+
+    def evaluate(self, data: Any) -> "Metrics":
+        """`rmse`, `mae`, `r2` or `log_loss`, `accuracy`, `auc`, on a file or frame that holds the target."""
+        from downslope.training.applying import evaluate
+
+        return evaluate(self, data)[0]
+
+    def summary(self, confidence: float = 0.95) -> "pl.DataFrame":
+        """A linear model's named coefficients in the user's units, with standard errors where valid."""
+        from downslope.training.coefficients import coefficient_table
+
+        return coefficient_table(self, confidence)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file that `downslope.load` opens. An existing file is replaced whole or not at all."""
+        from downslope.training.model_file import save
+
+        save(self, path)
+
+    def scores(self, X: Any, offset: Any = None) -> np.ndarray:
+        """Shape (rows, outputs)."""
+        X = self._in_memory(X)
+        rows = self.encoder.encode(X)
+        if offset is None and (self.target.offset or self.target.exposure):
+            from downslope.training.tables import offsets_of
+
+            offset = offsets_of(as_frame(X if is_frame(X) else {}), self.target)
+        return self.scores_of(rows, offset)
+
+    def scores_of(self, rows: Rows, offset: Any = None) -> np.ndarray:
+        scores = self._over_rows(self.fit.predictor.scores, rows)
+        return scores if offset is None else scores + as_vector("offset", offset, rows.size)[:, None]
+
+    def predictions_from(self, scores: np.ndarray) -> np.ndarray:
+        if self.target.classes is None:
+            return links.means(self.fit.goal, scores)
+        return self.target.classes[links.winners(scores)]
+
+    def _over_rows(self, work: Callable[[Rows], np.ndarray], rows: Rows) -> np.ndarray:
+        runs = spans(rows) if rows.size > 1 else []
+        if len(runs) < 2:
+            return work(rows)
+        return np.concatenate(run_all(lambda run: work(rows.between(*run)), runs, self.threads))
+
+    def _in_memory(self, X: Any) -> Any:
+        if not isinstance(X, str | os.PathLike):
+            return X
+        from downslope.training.applying import read_whole
+
+        return read_whole(self, X)
