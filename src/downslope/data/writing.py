@@ -1,7 +1,9 @@
 """Writing a table batch by batch, in the format that the file's name asks for."""
 
 import gzip
+import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain
@@ -23,7 +25,7 @@ def write_table(batches: Iterable[pl.DataFrame], path: Path | None) -> int:
     """Write batches of one schema to `path`, or as CSV to standard output, and count the rows.
 
     The suffix picks Parquet, JSON Lines, TSV or else CSV, and a further ".gz" compresses the text formats.
-    An existing file stays whole unless every batch is written.
+    If the batches fail midway, nothing is printed and an existing file stays whole.
     """
     rows = 0
 
@@ -34,7 +36,7 @@ def write_table(batches: Iterable[pl.DataFrame], path: Path | None) -> int:
             yield batch
 
     if path is None:
-        _write_delimited(counted(), _write_standard_output, ",")
+        _write_standard_output(counted())
     else:
         _write_file(counted(), path)
     return rows
@@ -59,13 +61,20 @@ def _write_file(batches: Iterator[pl.DataFrame], path: Path) -> None:
             _write_delimited(batches, stream.write, "\t" if suffix == ".tsv" else ",")
 
 
-def _write_standard_output(data: bytes) -> None:
-    sys.stdout.flush()
-    if hasattr(sys.stdout, "buffer"):
-        sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
-    else:
-        sys.stdout.write(data.decode())
+def _write_standard_output(batches: Iterator[pl.DataFrame]) -> None:
+    """What is printed cannot be taken back, so nothing is until the last batch has come."""
+    with tempfile.SpooledTemporaryFile(1 << 24) as held:
+        try:
+            _write_delimited(batches, held.write, ",")
+        except OSError as error:
+            raise DownslopeError(f"Cannot write in {tempfile.gettempdir()}: {error.strerror}.") from None
+        held.seek(0)
+        sys.stdout.flush()
+        if hasattr(sys.stdout, "buffer"):
+            shutil.copyfileobj(held, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+        else:
+            sys.stdout.write(held.read().decode())
 
 
 def _write_delimited(

@@ -7,12 +7,23 @@ from downslope.data.reading.options import Kind, ReadOptions
 
 if TYPE_CHECKING:
     from downslope.data.reading.frames import type_frame
+    from downslope.data.reading.inputs import find_inputs
     from downslope.data.reading.libsvm import is_libsvm, read_libsvm
     from downslope.data.reading.table import Table, open_table
 
-__all__ = ["Kind", "ReadOptions", "Table", "is_libsvm", "open_table", "read_libsvm", "type_frame"]
+__all__ = [
+    "Kind",
+    "ReadOptions",
+    "Table",
+    "find_inputs",
+    "is_libsvm",
+    "open_table",
+    "read_libsvm",
+    "type_frame",
+]
 
 _HOMES = {
+    "find_inputs": "inputs",
     "Table": "table",
     "open_table": "table",
     "type_frame": "frames",

@@ -1,18 +1,76 @@
 """Columns of an in-memory frame that hold numbers or dates as text."""
 
+import json
+import warnings
 from collections.abc import Mapping
 
 import polars as pl
 
-from downslope.data.reading.options import Kind
+from downslope.data.reading.columns.booleans import Booleans
+from downslope.data.reading.columns.column import Brief, TextColumn
+from downslope.data.reading.columns.spelling import Habits, is_missing_word, looks_like_value
+from downslope.data.reading.columns.survey import Batch, Survey
+from downslope.data.reading.options import Kind, ReadOptions
+from downslope.runtime.errors import DownslopeError, DownslopeWarning
+
+_PROBES = 16
 
 
 def type_frame(
     frame: pl.DataFrame, expected: Mapping[str, Kind] | None = None, hints: Mapping[str, str] | None = None
 ) -> tuple[pl.DataFrame, dict[str, str]]:
+    """Read String columns as the numbers or dates that they hold, by the rules for files.
+
+    Labels stay as they are. `expected` gives a fitted model's kinds. The hints that come back record what a
+    few rows could not show, such as a day-first order: pass them in with the rows to predict.
+    """
+    expected, hints, typed = expected or {}, dict(hints or {}), []
     for name, dtype in frame.schema.items():
-        if dtype == pl.String and (expected or {}).get(name, "number") == "number":
-            numbers = frame[name].cast(pl.Float64, strict=False)
-            if numbers.null_count() == frame[name].null_count():
-                frame = frame.with_columns(numbers)
-    return frame, dict(hints or {})
+        kind = expected.get(name)
+        if dtype != pl.String or kind in ("category", "text"):
+            continue
+        cells = frame.get_column(name)
+        if kind is None and _holds_words(cells):
+            continue
+        hint = json.loads(hints.get(name, "{}"))
+        brief = Brief(name, ReadOptions(), kind, False, hint.get("missing", ()), hint.get("convention"))
+        column, batch = TextColumn(brief), Batch(cells, "", lambda row: f"row {row:,}", Habits())
+        column.observe(batch)
+        survey = column.meaning
+        if survey is None or (kind is None and isinstance(survey, Booleans)):
+            continue
+        _check(name, survey, is_expected=kind is not None)
+        typed.append(
+            column.convert(batch).cast(
+                pl.Float64 if kind == "number" and column.dtype == pl.Boolean else column.dtype
+            )
+        )
+        if kind is None and (hint := _hint(survey)):
+            hints[name] = json.dumps(hint)
+    return (frame.with_columns(typed) if typed else frame), hints
+
+
+def _holds_words(cells: pl.Series) -> bool:
+    probes = cells.gather_every(max(1, len(cells) // _PROBES)).to_list()
+    words = [cell for cell in probes if cell is not None and not is_missing_word(cell)]
+    return len(words) > len(probes) / 2 and not any(map(looks_like_value, words))
+
+
+def _check(name: str, survey: Survey, is_expected: bool) -> None:
+    if doubt := survey.open_doubt(name):
+        raise DownslopeError(f"{doubt} Convert the column from text first.")
+    if survey.first_stray is None:
+        return
+    found = f'Column "{name}" has {survey.first_stray}, which is not {survey.noun}'
+    # A fold of the training rows can hold a stray word that the fitted folds did not.
+    if is_expected and not survey.suits():
+        raise DownslopeError(f"{found}. Mend the cell, or make it null.")
+    count = f" ({survey.misfits:,} such cells)" if survey.misfits > 1 else ""
+    warnings.warn(f"{found}, and is read as missing{count}.", DownslopeWarning, stacklevel=3)
+
+
+def _hint(survey: Survey) -> dict[str, object]:
+    hint: dict[str, object] = {"missing": sorted(survey.strays)} if survey.strays else {}
+    if (choice := survey.choice("")) is not None:
+        hint["convention"] = survey.conventions[choice]
+    return hint

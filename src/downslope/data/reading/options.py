@@ -34,6 +34,8 @@ class ReadOptions:
     """A workbook's sheet, by name or by position from 1."""
     keep_labels: bool = False
     """Keep apart labels that differ only in case or padding."""
+    pad_rows: bool = False
+    """Take the cells that a short row lacks to be its last ones, and empty."""
     decimal: str | None = None
     """The decimal mark: "." or ","."""
     date_order: str | None = None
@@ -66,9 +68,9 @@ def _check_choice(option: str, given: str | None, choices: tuple[str, ...]) -> N
 
 
 def _check_character(option: str, given: str, names: list[str]) -> None:
-    if len(given) != 1 or not given.isascii() or given in "\r\n":
+    if len(given) != 1 or not given.isascii() or given.isalnum() or given in "\r\n":
         raise DownslopeError(
-            f'{option} takes one ASCII character or a name, not "{given}". {suggestion(given, names)}'
+            f'{option} takes one ASCII sign or a name, not "{given}". {suggestion(given, names)}'
         )
 
 

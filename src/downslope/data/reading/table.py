@@ -1,61 +1,249 @@
 """One or more files, read as one typed table."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import unquote
 
 import polars as pl
 
+from downslope.data.reading.ahead import ahead
+from downslope.data.reading.columns.column import Brief, TextColumn
+from downslope.data.reading.columns.survey import Batch
+from downslope.data.reading.columns.typed import TypedColumn, as_text, column_for
+from downslope.data.reading.formats import open_part
+from downslope.data.reading.formats.part import Cells, Part, Request, matching
+from downslope.data.reading.inputs import InputFile, find_inputs
 from downslope.data.reading.options import Kind, ReadOptions
-from downslope.runtime.errors import DownslopeError, suggestion
+from downslope.runtime.errors import DownslopeError, listing, suggestion
 
 T = TypeVar("T")
 
+BATCH_BYTES = 1 << 24
+
+
+class _StartOver(BaseException):
+    """Unwinds a consumer whose batches a later row proved wrong. Not an Exception, which it might catch."""
+
+
+def open_table(
+    inputs: Sequence[str | Path | InputFile],
+    options: ReadOptions | None = None,
+    expected: Mapping[str, Kind] | None = None,
+    spellings: Mapping[str, Sequence[str]] | None = None,
+) -> "Table":
+    """Open files, folders, patterns or "-" as one table. Only the first rows are read so far.
+
+    `expected` gives a saved model's column kinds: those columns are read as that kind, or refused.
+    `spellings` gives its labels, which the file's then match whatever their case and padding, and for a
+    number or date column the `Table.strays` that it was trained with.
+    """
+    return Table(find_inputs(inputs), options or ReadOptions(), expected or {}, spellings or {})
+
 
 class Table:
-    def __init__(self, paths: list[Path], expected: Mapping[str, Kind]) -> None:
-        self.paths = paths
-        self.name = paths[0].name
-        self.size = sum(path.stat().st_size for path in paths)
-        self.decisions: dict[str, str] = {}
-        self.column_notes: dict[str, str] = {}
-        self.notes: list[str] = []
-        text = {name: pl.String for name, kind in expected.items() if kind in ("category", "text")}
-        self._frame = pl.concat(
-            pl.read_parquet(path)
-            if path.suffix == ".parquet"
-            else pl.read_csv(
-                path,
-                separator="\t" if ".tsv" in path.name else ",",
-                infer_schema_length=None,
-                try_parse_dates=True,
-                schema_overrides=text,
-            )
-            for path in paths
-        )
-        self.names = self._frame.columns
+    """Columns by name, typed by all of their cells."""
+
+    def __init__(
+        self,
+        files: Sequence[InputFile],
+        options: ReadOptions,
+        expected: Mapping[str, Kind],
+        spellings: Mapping[str, Sequence[str]],
+    ) -> None:
+        self.paths = [file.path for file in files]
+        self.size = sum(file.size for file in files)
+        self.name = files[0].name + (f" and {len(files) - 1:,} more" if len(files) > 1 else "")
+        self._parts = [open_part(file, Request(options, list(expected))) for file in files]
+        model_names = {found: name for name, found in matching(list(expected), self._parts[0].names).items()}
+        stored = [model_names.get(name, name) for name in self._parts[0].names]
+        self._positions = [_positions(stored, part, self._parts[0]) for part in self._parts]
+        self._folder_columns = _folder_columns(files, stored, expected)
+        self.names = stored + list(self._folder_columns)
+        self.options = replace(options, kinds={self.find(name): kind for name, kind in options.kinds.items()})
+        """As given, but with the kinds under the columns' own names."""
+        self._expected, self._spellings = expected, spellings
+        self._finished: dict[str, TextColumn] = {}
 
     def find(self, name: str) -> str:
-        if name not in self.names:
-            raise DownslopeError(f'{self.name} has no column "{name}". {suggestion(name, self.names)}')
-        return name
+        """The column that `name` means, whatever its case and padding if only one fits."""
+        if found := matching([name], self.names):
+            return found[name]
+        advice = suggestion(name, self.names)
+        if self._parts[0].decisions.get("header row") == "none":
+            advice = f"Its first row looks like data; if it holds the names, give --header-row 1. {advice}"
+        elif len(self.names) == 1 and "separator" in self._parts[0].decisions:
+            advice = f'It was read as the one column "{self.names[0][:80]}": check --separator.'
+        raise DownslopeError(f'{self.name} has no column "{name}". {advice}')
 
     def read(
         self,
         consume: Callable[[Iterator[pl.DataFrame]], T],
         columns: Sequence[str] | None = None,
-        batch_bytes: int = 1 << 24,
+        batch_bytes: int = BATCH_BYTES,
     ) -> T:
-        return consume(self.frame(columns).iter_slices(100_000))
+        """Stream batches of one schema to `consume`, in row order, and return its result.
+
+        The first rows decide the types for now. If a later row overturns them, the iterator unwinds
+        `consume`, which is then called once more, with the types of the whole input. A table with no rows
+        gives one empty batch.
+        """
+        names = self.names if columns is None else self._found(columns)
+        readers = {name: self._finished.get(name) or self._reader(name) for name in names}
+        try:
+            return self._offer(consume, readers, batch_bytes)
+        except _StartOver:
+            pass
+        return self._offer(consume, readers, batch_bytes)
 
     def frame(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
-        return self._frame.select(pl.col(self.names if columns is None else columns))
+        return self.read(lambda batches: pl.concat(batches), columns)
+
+    @property
+    def decisions(self) -> dict[str, str]:
+        """How the files were read: their format, encoding, separator, header row and so on."""
+        found: dict[str, dict[str, None]] = {}
+        for part in self._parts:
+            for topic, decision in part.decisions.items():
+                found.setdefault(topic, {})[decision] = None
+        return {topic: ", ".join(decisions) for topic, decisions in found.items()}
+
+    @property
+    def column_notes(self) -> dict[str, str]:
+        """How each column read so far was spelled, if that was anything special."""
+        return {
+            name: "; ".join(said) for name, column in self._finished.items() if (said := column.describe())
+        }
+
+    @property
+    def strays(self) -> dict[str, list[str]]:
+        """The unusual words that were taken as missing among numbers or dates."""
+        return {name: words for name, column in self._finished.items() if (words := column.strays())}
+
+    @property
+    def notes(self) -> list[str]:
+        """What a user must be told: skipped rows, merged labels and stray words."""
+        notes = [note for part in self._parts for note in part.opening_notes][:10]
+        for what in dict.fromkeys(what for part in self._parts for what in part.remarks):
+            parts = [part for part in self._parts if what in part.remarks]
+            count, place = (
+                sum(part.remarks[what].count for part in parts),
+                parts[0].place(parts[0].remarks[what].line),
+            )
+            notes.append(
+                f"1 row {what} ({place})." if count == 1 else f"{count:,} rows {what} (first: {place})."
+            )
+        return notes + [note for column in self._finished.values() for note in column.notes()]
+
+    def _found(self, columns: Sequence[str]) -> list[str]:
+        names = set(self.names)
+        return [name if name in names else self.find(name) for name in columns]
+
+    def _reader(self, name: str) -> TextColumn:
+        given, expected = self.options.kinds.get(name), self._expected.get(name)
+        strict = expected is not None and given != expected
+        brief = Brief(name, self.options, expected or given, strict, self._spellings.get(name, ()))
+        if name in self._folder_columns:
+            return TextColumn(brief)
+        dtypes = [part.dtypes[at[name]] for part, at in zip(self._parts, self._positions, strict=True)]
+        return column_for(brief, dtypes, self.name)
+
+    def _offer(
+        self, consume: Callable[[Iterator[pl.DataFrame]], T], readers: dict[str, TextColumn], batch_bytes: int
+    ) -> T:
+        with closing(ahead(self._typed(readers, batch_bytes))) as batches:
+            return consume(batch for batch in batches if isinstance(batch, pl.DataFrame))
+
+    def _typed(
+        self, readers: dict[str, TextColumn], batch_bytes: int
+    ) -> Generator[pl.DataFrame | bool, None, None]:
+        """Typed batches or, once they prove wrong, False for each further batch that is only surveyed."""
+        learning = {name: reader for name, reader in readers.items() if name not in self._finished}
+        verdicts, on_course = None, True
+        with closing(self._batches(readers, batch_bytes)) as source:
+            for rows, batches in source:
+                for name, reader in learning.items():
+                    reader.observe(batches[name])
+                latest = [reader.verdict() for reader in learning.values()]
+                verdicts = verdicts or latest
+                on_course = on_course and latest == verdicts and None not in latest
+                yield on_course and pl.DataFrame(
+                    [reader.convert(batches[name]).alias(name) for name, reader in readers.items()],
+                    height=rows,
+                )
+        for reader in learning.values():
+            reader.finish()
+        self._finished |= learning
+        if not on_course:
+            raise _StartOver
+        if verdicts is None:
+            yield pl.DataFrame(schema={name: reader.dtype for name, reader in readers.items()})
+
+    def _batches(
+        self, readers: dict[str, TextColumn], batch_bytes: int
+    ) -> Generator[tuple[int, dict[str, Batch]], None, None]:
+        stored = [name for name in readers if name not in self._folder_columns]
+        for number, (part, at) in enumerate(zip(self._parts, self._positions, strict=True)):
+            file = part.file.name
+            floats = partial(_plain_floats, {at[name]: readers[name] for name in stored}, file)
+            with closing(part.batches([at[name] for name in stored], max(batch_bytes, 16), floats)) as source:
+                for cells in (cells for cells in source if cells.rows):
+                    columns = dict(zip(stored, cells.columns, strict=True))
+                    for name in stored:
+                        if part.dtypes[at[name]] != pl.String and not isinstance(readers[name], TypedColumn):
+                            columns[name] = as_text(columns[name], name)
+                    for name in self._folder_columns.keys() & readers.keys():
+                        columns[name] = pl.repeat(
+                            self._folder_columns[name][number], cells.rows, dtype=pl.String, eager=True
+                        )
+                    place = partial(_place, part, cells)
+                    yield (
+                        cells.rows,
+                        {name: Batch(column, file, place, part.habits) for name, column in columns.items()},
+                    )
 
 
-def open_table(
-    inputs: Sequence[str | Path],
-    options: ReadOptions | None = None,
-    expected: Mapping[str, Kind] | None = None,
-    spellings: Mapping[str, Sequence[str]] | None = None,
-) -> Table:
-    return Table([Path(path) for path in inputs], expected or {})
+def _plain_floats(readers: Mapping[int, TextColumn], file: str) -> list[int]:
+    return [position for position, reader in readers.items() if reader.takes_floats(file)]
+
+
+def _place(part: Part, cells: Cells, row: int) -> str:
+    return part.place(cells.line(row))
+
+
+def _positions(names: Sequence[str], part: Part, first: Part) -> dict[str, int]:
+    """Where the table's columns stand in one of its files."""
+    if part is first:
+        return {name: position for position, name in enumerate(names)}
+    found = matching(names, part.names)
+    lacking, used = [name for name in names if name not in found], set(found.values())
+    extra = [name for name in part.names if name not in used]
+    if lacking or extra:
+        faults = [f"lacks {listing(lacking, 5)}"] * bool(lacking) + [f"adds {listing(extra, 5)}"] * bool(
+            extra
+        )
+        raise DownslopeError(
+            f"{part.file.name} does not have the columns of {first.file.name}: it {' and '.join(faults)}."
+        )
+    positions = {name: position for position, name in enumerate(part.names)}
+    return {name: positions[found[name]] for name in names}
+
+
+def _folder_columns(
+    files: Sequence[InputFile], names: Sequence[str], expected: Mapping[str, Kind]
+) -> dict[str, list[str | None]]:
+    """Columns that Spark and its like move into folder names, as in year=2024/part-0.parquet."""
+    folders = [
+        dict(part.split("=", 1) for part in file.path.parent.parts if "=" in part[1:]) for file in files
+    ]
+    columns: dict[str, list[str | None]] = {}
+    for name in folders[0]:
+        values = [folder[name] for folder in folders if name in folder]
+        if len(values) == len(files) and name not in names and (len(set(values)) > 1 or name in expected):
+            columns[name] = [
+                None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for value in values
+            ]
+    return columns

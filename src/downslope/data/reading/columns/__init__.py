@@ -1,0 +1,1 @@
+"""What a column of text means: numbers, dates, times, booleans or labels, judged over all its cells."""

@@ -1,0 +1,249 @@
+"""One column of text on its way to a type. It is judged anew after every batch."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import polars as pl
+
+from downslope.data.reading.columns.booleans import Booleans
+from downslope.data.reading.columns.dates import Dates, Times
+from downslope.data.reading.columns.labels import Labels
+from downslope.data.reading.columns.numbers import POINT, Numbers
+from downslope.data.reading.columns.spelling import PADDING, is_missing_word, looks_like_value
+from downslope.data.reading.columns.survey import MOST_STRAYS_KEPT, Batch, Parsed, Survey
+from downslope.data.reading.limits import MOST_CELL_BYTES
+from downslope.data.reading.options import Kind, ReadOptions
+from downslope.runtime.errors import DownslopeError
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What is known of a column before any cell is seen."""
+
+    name: str
+    options: ReadOptions
+    kind: Kind | None = None
+    strict: bool = False
+    """Whether a cell that does not fit the kind is refused, or else missing."""
+    known: Sequence[str] = ()
+    """A model's labels or, among numbers and dates, the words that it took as missing."""
+    hint: str | None = None
+
+
+class TextColumn:
+    def __init__(self, brief: Brief) -> None:
+        self.brief = brief
+        is_labels = brief.kind in ("category", "text")
+        self.labels = Labels(
+            brief.known if is_labels else (), brief.options.keep_labels, brief.kind == "text"
+        )
+        self.surveys = _surveys(brief)
+        """The meanings that are still possible, the likeliest first."""
+        self.meaning: Survey | None = None
+        """None for labels."""
+        self._nearest: Survey | None = None
+        self._last: tuple[Batch, Batch, dict[Survey, Parsed]] | None = None
+
+    @property
+    def dtype(self) -> pl.DataType:
+        if self.meaning is None:
+            return (
+                pl.String() if self.labels.has_words or self.brief.kind or not self.surveys else pl.Float64()
+            )
+        # One type for what a model needs, so that no late cell can start the reading over.
+        if self.brief.strict and self.brief.kind == "number" and not isinstance(self.meaning, Times):
+            return pl.Float64()
+        return self.meaning.dtype
+
+    def verdict(self) -> object:
+        """Equal after two batches if the first need not be converted again. None while in doubt."""
+        if self.meaning and self.meaning.open_doubt(self.brief.name):
+            return None
+        return self.meaning, self.dtype, (self.meaning or self.labels).revision
+
+    def takes_floats(self, file: str) -> bool:
+        """Whether the format may parse the next cells itself, with nothing lost."""
+        numbers = self.meaning
+        if not isinstance(numbers, Numbers) or numbers.whole or not numbers.plain:
+            return False
+        return numbers.choice(file) == POINT and not self.brief.options.missing and not numbers.misfits
+
+    def observe(self, given: Batch) -> None:
+        batch = self._without_missing(given)
+        parsed: dict[Survey, Parsed] = {}
+        self._last = given, batch, parsed
+        counts = None
+        if batch.cells.dtype == pl.String and self.meaning is None and not self._starts_with_values(batch):
+            counts = self._observe_labels(batch)
+        if counts is not None and self._are_words(counts):
+            words = {cell: count for cell, count in counts.items() if not is_missing_word(cell)}
+            total = sum(words.values())
+            if len(words) > MOST_STRAYS_KEPT:
+                words = {cell: words[cell] for cell in sorted(words)[:MOST_STRAYS_KEPT]}
+            for survey in self.surveys:
+                survey.add_strays(batch, words, total)
+        else:
+            self._run_surveys(batch, parsed)
+        self._decide()
+        if counts is None and self.meaning is None and batch.cells.dtype == pl.String:
+            self._observe_labels(batch)
+        elif counts is None:
+            self.labels.saw_every_cell = False
+
+    def _starts_with_values(self, batch: Batch) -> bool:
+        if not self.surveys:
+            return False
+        return self.brief.kind is not None or any(map(looks_like_value, batch.cells.drop_nulls().head(3)))
+
+    def _are_words(self, counts: dict[str, int]) -> bool:
+        """Whether the counts alone show that no survey need look at the cells."""
+        if not self.surveys:
+            return True
+        if len(counts) > 1000:
+            counts = dict.fromkeys(sorted(counts)[:: len(counts) // 100], 0)
+        return not any(map(looks_like_value, counts))
+
+    def _observe_labels(self, batch: Batch) -> dict[str, int]:
+        sizes = batch.cells.str.len_bytes()
+        if (sizes > MOST_CELL_BYTES).any():
+            raise DownslopeError(
+                f'{batch.place(sizes.arg_max() or 0)}: a cell of column "{self.brief.name}" is longer than '
+                f"the limit of {MOST_CELL_BYTES // 10**6} MB."
+            )
+        return self.labels.observe(batch.cells)
+
+    def _run_surveys(self, batch: Batch, parsed: dict[Survey, Parsed]) -> None:
+        for position, survey in enumerate(self.surveys):
+            parsed[survey] = survey.observe(batch)
+            if survey.suits():
+                rivals = self.surveys[position + 1 :]
+                # Dates written as numbers may yet turn out to be numbers.
+                is_coded = isinstance(survey, Dates) and survey.takes_numbers
+                rivals = [rival for rival in rivals if is_coded and isinstance(rival, Numbers)]
+                for rival in rivals:
+                    parsed[rival] = rival.observe(batch)
+                self.surveys = [survey, *(rival for rival in rivals if rival.fits)]
+                return
+
+    def _decide(self) -> None:
+        best = max(self.surveys, key=lambda survey: (survey.suits(), survey.fits), default=None)
+        if best is None:
+            return
+        if self.brief.kind is not None:
+            self.meaning = best
+            if self.brief.strict:
+                self._refuse_misfits(best)
+            return
+        self.meaning = best if best.suits() and not best.objection() else None
+        self._nearest = best
+        if self.meaning is None:
+            self.surveys = [s for s in self.surveys if len(s.strays) <= 5 or s.misfits <= s.fits]
+
+    def _refuse_misfits(self, survey: Survey) -> None:
+        name = self.brief.name
+        if stray := survey.first_stray:
+            raise DownslopeError(
+                f'Column "{name}" has {stray}, which is not {survey.noun}. Mend the cell or, if it means '
+                "that the value is missing, give it to --missing."
+            )
+        if isinstance(survey, Numbers) and (units := survey.mixed_units()):
+            raise DownslopeError(f'Column "{name}" has {units}. Put its numbers in one unit.')
+
+    def finish(self) -> None:
+        """Refuse what only the whole column shows to be unreadable."""
+        self._last = None
+        if self.meaning is None:
+            return
+        if doubt := self.meaning.open_doubt(self.brief.name):
+            choices = " or ".join(f'{self.meaning.option} "{choice}"' for choice in self.meaning.conventions)
+            raise DownslopeError(f"{doubt} Give {choices}.")
+        if not self.meaning.fits:
+            self._refuse_misfits(self.meaning)
+
+    def convert(self, given: Batch) -> pl.Series:
+        last, self._last = self._last, None
+        batch, parsed = last[1:] if last and last[0] is given else (self._without_missing(given), {})
+        if self.meaning is None:
+            return self.labels.convert(batch.cells.cast(pl.String)).cast(self.dtype)
+        values = self.meaning.convert(batch, parsed.get(self.meaning)).cast(self.dtype)
+        return without_numbers(values, self.brief.options.missing)
+
+    def _without_missing(self, batch: Batch) -> Batch:
+        if not self.brief.options.missing or batch.cells.dtype != pl.String:
+            return batch
+        words = [word.strip(PADDING) for word in self.brief.options.missing]
+        missing = batch.cells.str.strip_chars(PADDING).is_in(words).fill_null(False)
+        return batch._replace(cells=batch.cells.set(missing, None))
+
+    def strays(self) -> list[str]:
+        """The words among its values that were taken as missing."""
+        return sorted(self.meaning.strays) if self.meaning else []
+
+    def describe(self) -> list[str]:
+        if self.meaning:
+            return self.meaning.describe()
+        return self.labels.describe()
+
+    def notes(self) -> list[str]:
+        """What a user must be told."""
+        name, survey, notes = self.brief.name, self.meaning or self._nearest, []
+        if survey and survey.first_stray and (self.meaning or survey.fits > survey.misfits):
+            count = sum(survey.strays[word] for word in survey.strays if word in survey.excused)
+            count = survey.misfits - count
+            cells = "1 cell is" if count == 1 else f"{count:,} cells are"
+            found = f"{cells} not {survey.noun}{':' if count == 1 else ', such as'} {survey.first_stray}"
+            if self.meaning:
+                notes.append(
+                    f'In column "{name}", {found}. Read as missing; --kind "{name}=category" keeps all.'
+                )
+            elif not isinstance(survey, Booleans):
+                notes.append(
+                    f'Column "{name}" is read as labels, since {found}. --kind or --missing changes that.'
+                )
+        elif survey and not self.meaning and survey.suits() and (objection := survey.objection()):
+            notes.append(f'Column "{name}" is read as labels, since it has {objection}. --kind changes that.')
+        if not self.meaning and (merges := self.labels.merges()):
+            more = f" and {len(merges) - 3:,} more" if len(merges) > 3 else ""
+            notes.append(
+                f'In column "{name}", read {", ".join(merges[:3])}{more}. --keep-labels keeps them apart.'
+            )
+        return notes
+
+
+def _surveys(brief: Brief) -> list[Survey]:
+    name, options, kind = brief.name, brief.options, brief.kind
+    if kind in ("category", "text"):
+        return []
+    numbers = Numbers(name, options.decimal, brief.hint, whole=not brief.strict)
+    dates = Dates(name, options.date_order, brief.hint, certain=kind == "date")
+    times = Times(name)
+    by_kind: dict[Kind | None, list[Survey]] = {
+        "number": [numbers, times, Booleans()],
+        "date": [dates, times],
+        "boolean": [Booleans(certain=True)],
+        None: [dates, numbers, times, Booleans()]
+        if dates.takes_numbers
+        else [numbers, dates, times, Booleans()],
+    }
+    surveys = by_kind[kind]
+    if kind is None and times.takes_points:  # 10.05.00 would pass for a date too
+        surveys.remove(times)
+        surveys.insert(surveys.index(dates), times)
+    for survey in surveys:
+        survey.excused = set(brief.known)
+    return surveys
+
+
+def without_numbers(values: pl.Series, missing: Sequence[str]) -> pl.Series:
+    """Blank the numbers that the user calls missing, however the file spells them."""
+    if not missing or not values.dtype.is_numeric():
+        return values
+    numbers = []
+    for word in missing:
+        with suppress(ValueError):
+            numbers.append(float(word.replace(",", ".")))
+    marks = pl.Series(numbers, dtype=pl.Float64).cast(
+        pl.Float32 if values.dtype == pl.Float32 else pl.Float64
+    )
+    return values.set(values.cast(marks.dtype).is_in(marks.to_list()).fill_null(False), None)
