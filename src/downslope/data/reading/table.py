@@ -172,7 +172,7 @@ class Table:
                 on_course = on_course and latest == verdicts and None not in latest
                 yield on_course and pl.DataFrame(
                     [reader.convert(batches[name]).alias(name) for name, reader in readers.items()],
-                    height=rows,
+                    height=None if readers else rows,
                 )
         for reader in learning.values():
             reader.finish()

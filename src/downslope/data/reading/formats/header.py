@@ -117,7 +117,11 @@ def _find_header(part: Part, rows: list[Row], body: Body, known_names: Sequence[
         best = max(leading, key=lambda row: len(known.intersection(map(loosely, row.cells[:2000]))))
         if len(known.intersection(map(loosely, best.cells))) > len(known) / 2 and body.fits(best):
             return best
-    candidates = _rows_of_names(leading[_after_details(rows, body) :], body)
+    start = _after_details(rows, body)
+    plain = next((at for at, row in enumerate(leading) if not row.cells[0].startswith("#")), 0)
+    if plain > start and body.is_names(leading[plain]):
+        start = plain
+    candidates = _rows_of_names(leading[start:], body)
     if not body.valued and known and all(re.fullmatch(r"column_\d+", name) for name in known):
         return None
     if not candidates:
@@ -175,7 +179,8 @@ def _has_names_below(row: Row, rows: list[Row], body: Body) -> bool:
 
 
 def _is_full_header(row: Row, body: Body) -> bool:
-    return body.fits(row) and len(set(row.cells) - {""}) >= body.filled and body.is_names(row)
+    is_full = body.fits(row) and len(set(row.cells) - {""}) >= body.filled
+    return is_full and bool(body.words_and_values(row)[0]) and body.is_names(row)
 
 
 def _is_caption(row: Row, body: Body) -> bool:
