@@ -135,7 +135,7 @@ def _open(
     spellings = {column.name: column.levels for column in encoder.columns if column.kind == "category"}
     if target.classes is not None and expected.get(target.name) == "category":
         spellings[target.name] = tuple(target.classes)
-    table = open_table(paths, reading, expected, spellings)
+    table = open_table(paths, reading, expected, spellings, encoder.hints)
     encoder.require(table.names, table.name)
     if labelled:
         table.find(target.name)

@@ -18,7 +18,7 @@ def saved(tmp_path):
 
 @pytest.fixture
 def opened(saved):
-    def open_(content, expected=None, spellings=None, **options):
-        return open_table([saved(content)], ReadOptions(**options), expected, spellings)
+    def open_(content, expected=None, spellings=None, hints=None, **options):
+        return open_table([saved(content)], ReadOptions(**options), expected, spellings, hints)
 
     return open_

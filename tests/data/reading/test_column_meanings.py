@@ -137,7 +137,7 @@ def test_more_spellings_of_dates(read):
         "1/31/2024 1:05 PM",
         "31 Jan 2024, 13:05",
     ]
-    assert read(cells)[0] == [datetime.datetime(2024, 1, 31, 13, 5)] * 4
+    assert read(cells)[0] == [datetime.datetime(2024, 1, 31, 13, 5, tzinfo=datetime.UTC)] * 4
 
 
 @pytest.mark.parametrize("batch_bytes", [16, 1 << 20])
@@ -166,7 +166,7 @@ def test_a_model_refuses_a_word_among_numbers_unless_it_met_it(opened, read):
         read(cells, expected={"x": "number"})
     training = opened(one_column(cells))
     training.frame()
-    assert read(["soon"], expected={"x": "number"}, spellings=training.strays) == ([None], "")
+    assert read(["soon"], expected={"x": "number"}, hints=training.hints) == ([None], "")
     assert read(cells, expected={"x": "number"}, missing=("soon",))[0][-1] is None
 
 
@@ -177,6 +177,12 @@ def test_the_user_decides_kinds_and_missing_values(read):
     assert read(["NA", "US"], missing=("NA",))[0] == [None, "US"]
     with pytest.raises(DownslopeError, match="not a date"):
         read(["a", "b"], kinds={"x": "date"})
+
+
+def test_a_model_remembers_what_the_user_called_missing(opened, read):
+    hints = opened("x\n1\n", missing=("-200",)).hints
+    assert read(["-200", "3"], expected={"x": "number"}, hints=hints)[0] == [None, 3]
+    assert type_frame(pl.DataFrame({"x": [-200.0, 3]}), {"x": "number"}, hints)[0]["x"].to_list() == [None, 3]
 
 
 def formatted(value, rng, comma, thousands):

@@ -122,9 +122,9 @@ def test_two_rows_of_names_need_the_option(opened):
 
 
 def test_options_override_each_decision(opened):
-    assert opened("name:n\n日本:1\n".encode("shift_jis"), encoding="shift_jis", separator=":").frame().rows() == [
-        ("日本", 1)
-    ]
+    assert opened(
+        "name:n\n日本:1\n".encode("shift_jis"), encoding="shift_jis", separator=":"
+    ).frame().rows() == [("日本", 1)]
     assert opened('a,b\n"x,1\ny",2\n', quote="none").frame()["a"].to_list() == ['"x', 'y"']
     assert opened("a,b,c\n1,2,3\n4,5\n6,7,8\n", pad_rows=True).frame()["c"].to_list() == [3, None, 8]
 

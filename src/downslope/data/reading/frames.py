@@ -1,15 +1,15 @@
 """Columns of an in-memory frame that hold numbers or dates as text."""
 
-import json
 import warnings
 from collections.abc import Mapping
 
 import polars as pl
 
 from downslope.data.reading.columns.booleans import Booleans
-from downslope.data.reading.columns.column import Brief, TextColumn
+from downslope.data.reading.columns.column import Brief, TextColumn, without_numbers
 from downslope.data.reading.columns.spelling import Habits, is_missing_word, looks_like_value
 from downslope.data.reading.columns.survey import Batch, Survey
+from downslope.data.reading.hints import EVERY_COLUMN, Hint, stored
 from downslope.data.reading.options import Kind, ReadOptions
 from downslope.runtime.errors import DownslopeError, DownslopeWarning
 
@@ -24,30 +24,29 @@ def type_frame(
     Labels stay as they are. `expected` gives a fitted model's kinds. The hints that come back record what a
     few rows could not show, such as a day-first order: pass them in with the rows to predict.
     """
-    expected, hints, typed = expected or {}, dict(hints or {}), []
+    expected, hints, typed, learned = expected or {}, hints or {}, [], {}
+    options = ReadOptions(missing=tuple(Hint.of(hints, EVERY_COLUMN).missing))
     for name, dtype in frame.schema.items():
         kind = expected.get(name)
+        if options.missing and dtype.is_numeric():
+            typed.append(without_numbers(frame.get_column(name), options.missing))
         if dtype != pl.String or kind in ("category", "text"):
             continue
         cells = frame.get_column(name)
         if kind is None and _holds_words(cells):
             continue
-        hint = json.loads(hints.get(name, "{}"))
-        brief = Brief(name, ReadOptions(), kind, False, hint.get("missing", ()), hint.get("convention"))
-        column, batch = TextColumn(brief), Batch(cells, "", lambda row: f"row {row:,}", Habits())
+        column = TextColumn(Brief(name, options, kind, hint=Hint.of(hints, name)))
+        batch = Batch(cells, "", lambda row: f"row {row:,}", Habits())
         column.observe(batch)
         survey = column.meaning
         if survey is None or (kind is None and isinstance(survey, Booleans)):
             continue
         _check(name, survey, is_expected=kind is not None)
-        typed.append(
-            column.convert(batch).cast(
-                pl.Float64 if kind == "number" and column.dtype == pl.Boolean else column.dtype
-            )
-        )
-        if kind is None and (hint := _hint(survey)):
-            hints[name] = json.dumps(hint)
-    return (frame.with_columns(typed) if typed else frame), hints
+        typed.append(column.convert(batch).alias(name))
+        if name not in hints:
+            choice = survey.choice(batch.file)
+            learned[name] = Hint(column.strays(), None if choice is None else survey.conventions[choice])
+    return (frame.with_columns(typed) if typed else frame), {**hints, **stored(learned)}
 
 
 def _holds_words(cells: pl.Series) -> bool:
@@ -67,10 +66,3 @@ def _check(name: str, survey: Survey, is_expected: bool) -> None:
         raise DownslopeError(f"{found}. Mend the cell, or make it null.")
     count = f" ({survey.misfits:,} such cells)" if survey.misfits > 1 else ""
     warnings.warn(f"{found}, and is read as missing{count}.", DownslopeWarning, stacklevel=3)
-
-
-def _hint(survey: Survey) -> dict[str, object]:
-    hint: dict[str, object] = {"missing": sorted(survey.strays)} if survey.strays else {}
-    if (choice := survey.choice("")) is not None:
-        hint["convention"] = survey.conventions[choice]
-    return hint

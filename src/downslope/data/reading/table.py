@@ -16,6 +16,7 @@ from downslope.data.reading.columns.survey import Batch
 from downslope.data.reading.columns.typed import TypedColumn, as_text, column_for
 from downslope.data.reading.formats import open_part
 from downslope.data.reading.formats.part import Cells, Part, Request, matching
+from downslope.data.reading.hints import EVERY_COLUMN, Hint, stored
 from downslope.data.reading.inputs import InputFile, find_inputs
 from downslope.data.reading.options import Kind, ReadOptions
 from downslope.runtime.errors import DownslopeError, listing, suggestion
@@ -34,14 +35,15 @@ def open_table(
     options: ReadOptions | None = None,
     expected: Mapping[str, Kind] | None = None,
     spellings: Mapping[str, Sequence[str]] | None = None,
+    hints: Mapping[str, str] | None = None,
 ) -> "Table":
     """Open files, folders, patterns or "-" as one table. Only the first rows are read so far.
 
     `expected` gives a saved model's column kinds: those columns are read as that kind, or refused.
-    `spellings` gives its labels, which the file's then match whatever their case and padding, and for a
-    number or date column the `Table.strays` that it was trained with.
+    `spellings` gives its labels, which the file's then match whatever their case and padding, and
+    `hints` the `Table.hints` of its training data.
     """
-    return Table(find_inputs(inputs), options or ReadOptions(), expected or {}, spellings or {})
+    return Table(find_inputs(inputs), options or ReadOptions(), expected or {}, spellings or {}, hints or {})
 
 
 class Table:
@@ -53,19 +55,22 @@ class Table:
         options: ReadOptions,
         expected: Mapping[str, Kind],
         spellings: Mapping[str, Sequence[str]],
+        hints: Mapping[str, str],
     ) -> None:
         self.paths = [file.path for file in files]
         self.size = sum(file.size for file in files)
         self.name = files[0].name + (f" and {len(files) - 1:,} more" if len(files) > 1 else "")
         self._parts = [open_part(file, Request(options, list(expected))) for file in files]
         model_names = {found: name for name, found in matching(list(expected), self._parts[0].names).items()}
-        stored = [model_names.get(name, name) for name in self._parts[0].names]
-        self._positions = [_positions(stored, part, self._parts[0]) for part in self._parts]
-        self._folder_columns = _folder_columns(files, stored, expected)
-        self.names = stored + list(self._folder_columns)
+        own = [model_names.get(name, name) for name in self._parts[0].names]
+        self._positions = [_positions(own, part, self._parts[0]) for part in self._parts]
+        self._folder_columns = _folder_columns(files, own, expected)
+        self.names = own + list(self._folder_columns)
+        missing = tuple(dict.fromkeys([*options.missing, *Hint.of(hints, EVERY_COLUMN).missing]))
+        options = replace(options, missing=missing)
         self.options = replace(options, kinds={self.find(name): kind for name, kind in options.kinds.items()})
         """As given, but with the kinds under the columns' own names."""
-        self._expected, self._spellings = expected, spellings
+        self._expected, self._spellings, self._hints = expected, spellings, hints
         self._finished: dict[str, TextColumn] = {}
 
     def find(self, name: str) -> str:
@@ -119,9 +124,10 @@ class Table:
         }
 
     @property
-    def strays(self) -> dict[str, list[str]]:
-        """The unusual words that were taken as missing among numbers or dates."""
-        return {name: words for name, column in self._finished.items() if (words := column.strays())}
+    def hints(self) -> dict[str, str]:
+        """What was taken as missing, for a model to keep and give back to `open_table` or `type_frame`."""
+        strays = {name: Hint(column.strays()) for name, column in self._finished.items()}
+        return stored(strays | {EVERY_COLUMN: Hint(self.options.missing)})
 
     @property
     def notes(self) -> list[str]:
@@ -145,7 +151,8 @@ class Table:
     def _reader(self, name: str) -> TextColumn:
         given, expected = self.options.kinds.get(name), self._expected.get(name)
         strict = expected is not None and given != expected
-        brief = Brief(name, self.options, expected or given, strict, self._spellings.get(name, ()))
+        labels, hint = self._spellings.get(name, ()), Hint(Hint.of(self._hints, name).missing)
+        brief = Brief(name, self.options, expected or given, strict, labels, hint)
         if name in self._folder_columns:
             return TextColumn(brief)
         dtypes = [part.dtypes[at[name]] for part, at in zip(self._parts, self._positions, strict=True)]
@@ -170,9 +177,9 @@ class Table:
                 latest = [reader.verdict() for reader in learning.values()]
                 verdicts = verdicts or latest
                 on_course = on_course and latest == verdicts and None not in latest
-                yield on_course and pl.DataFrame(
+                yield on_course and _frame(
                     [reader.convert(batches[name]).alias(name) for name, reader in readers.items()],
-                    height=None if readers else rows,
+                    rows,
                 )
         for reader in learning.values():
             reader.finish()
@@ -185,14 +192,14 @@ class Table:
     def _batches(
         self, readers: dict[str, TextColumn], batch_bytes: int
     ) -> Generator[tuple[int, dict[str, Batch]], None, None]:
-        stored = [name for name in readers if name not in self._folder_columns]
+        own = [name for name in readers if name not in self._folder_columns]
         for number, (part, at) in enumerate(zip(self._parts, self._positions, strict=True)):
             file = part.file.name
-            floats = partial(_plain_floats, {at[name]: readers[name] for name in stored}, file)
-            with closing(part.batches([at[name] for name in stored], max(batch_bytes, 16), floats)) as source:
+            floats = partial(_plain_floats, {at[name]: readers[name] for name in own}, file)
+            with closing(part.batches([at[name] for name in own], max(batch_bytes, 16), floats)) as source:
                 for cells in (cells for cells in source if cells.rows):
-                    columns = dict(zip(stored, cells.columns, strict=True))
-                    for name in stored:
+                    columns = dict(zip(own, cells.columns, strict=True))
+                    for name in own:
                         if part.dtypes[at[name]] != pl.String and not isinstance(readers[name], TypedColumn):
                             columns[name] = as_text(columns[name], name)
                     for name in self._folder_columns.keys() & readers.keys():
@@ -204,6 +211,10 @@ class Table:
                         cells.rows,
                         {name: Batch(column, file, place, part.habits) for name, column in columns.items()},
                     )
+
+
+def _frame(columns: list[pl.Series], rows: int) -> pl.DataFrame:
+    return pl.DataFrame(columns) if columns else pl.DataFrame(height=rows)
 
 
 def _plain_floats(readers: Mapping[int, TextColumn], file: str) -> list[int]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -12,6 +12,7 @@ from downslope.data.reading.columns.labels import Labels
 from downslope.data.reading.columns.numbers import POINT, Numbers
 from downslope.data.reading.columns.spelling import PADDING, is_missing_word, looks_like_value
 from downslope.data.reading.columns.survey import MOST_STRAYS_KEPT, Batch, Parsed, Survey
+from downslope.data.reading.hints import Hint
 from downslope.data.reading.limits import MOST_CELL_BYTES
 from downslope.data.reading.options import Kind, ReadOptions
 from downslope.runtime.errors import DownslopeError
@@ -26,18 +27,15 @@ class Brief:
     kind: Kind | None = None
     strict: bool = False
     """Whether a cell that does not fit the kind is refused, or else missing."""
-    known: Sequence[str] = ()
-    """A model's labels or, among numbers and dates, the words that it took as missing."""
-    hint: str | None = None
+    labels: Sequence[str] = ()
+    """A model's spellings."""
+    hint: Hint = field(default_factory=Hint)
 
 
 class TextColumn:
     def __init__(self, brief: Brief) -> None:
         self.brief = brief
-        is_labels = brief.kind in ("category", "text")
-        self.labels = Labels(
-            brief.known if is_labels else (), brief.options.keep_labels, brief.kind == "text"
-        )
+        self.labels = Labels(brief.labels, brief.options.keep_labels, brief.kind == "text")
         self.surveys = _surveys(brief)
         """The meanings that are still possible, the likeliest first."""
         self.meaning: Survey | None = None
@@ -52,7 +50,7 @@ class TextColumn:
                 pl.String() if self.labels.has_words or self.brief.kind or not self.surveys else pl.Float64()
             )
         # One type for what a model needs, so that no late cell can start the reading over.
-        if self.brief.strict and self.brief.kind == "number" and not isinstance(self.meaning, Times):
+        if self.brief.kind == "number" and (self.brief.strict or isinstance(self.meaning, Booleans)):
             return pl.Float64()
         return self.meaning.dtype
 
@@ -215,11 +213,11 @@ def _surveys(brief: Brief) -> list[Survey]:
     name, options, kind = brief.name, brief.options, brief.kind
     if kind in ("category", "text"):
         return []
-    numbers = Numbers(name, options.decimal, brief.hint, whole=not brief.strict)
-    dates = Dates(name, options.date_order, brief.hint, certain=kind == "date")
+    numbers = Numbers(name, options.decimal, brief.hint.convention, whole=not brief.strict)
+    dates = Dates(name, options.date_order, brief.hint.convention, certain=kind == "date")
     times = Times(name)
     by_kind: dict[Kind | None, list[Survey]] = {
-        "number": [numbers, times, Booleans()],
+        "number": [numbers, Booleans()],
         "date": [dates, times],
         "boolean": [Booleans(certain=True)],
         None: [dates, numbers, times, Booleans()]
@@ -231,7 +229,7 @@ def _surveys(brief: Brief) -> list[Survey]:
         surveys.remove(times)
         surveys.insert(surveys.index(dates), times)
     for survey in surveys:
-        survey.excused = set(brief.known)
+        survey.excused = set(brief.hint.missing)
     return surveys
 
 

@@ -47,6 +47,8 @@ class Dates(Survey):
 
     @property
     def dtype(self) -> pl.DataType:
+        if re.search(r":\d\d(\.\d+)? ?(z|utc|gmt|[-+]\d\d)", self._example.lower()):
+            return pl.Datetime("us", "UTC")
         return _MOMENT if self._has_times else pl.Date()
 
     def parse(self, cells: pl.Series, convention: int | None) -> Parsed:
