@@ -5,17 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from downslope.cli.terminal import say, show_notes, show_table, spelled
+from downslope.cli.terminal import say, show_findings, show_notes, show_table, spelled
 from downslope.training.model import Model
+from downslope.training.wording import metric_name, shown_metrics
 
-METRIC_NAMES = {
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "r2": "R²",
-    "log_loss": "log loss",
-    "accuracy": "accuracy",
-    "auc": "AUC",
-}
 STRONGEST = 10
 MOST_COLUMNS = 40
 MOST_TERMS = 200
@@ -53,8 +46,10 @@ def show_model(description: Mapping[str, Any], everything: bool) -> None:
     _show_columns(description["columns"], everything)
     if scores := description.get("scores"):
         candidates = description.get("candidates") or {description["kind"]: scores}
-        title = f"Scores on {scores['rows']:,} held-out rows"
+        title = f"Scores on {scores['rows']:,} rows held out {description.get('split', '')}".strip()
         show_scores(title, {**candidates, "constant": description["baseline"]}, description["loss"])
+    if crossed := description.get("cross_validation"):
+        _show_folds(crossed, description["loss"])
     _show_terms(description, everything)
     say()
     chosen = "".join(f", {name} {spelled(description[name])}" for name in ("alpha",) if name in description)
@@ -62,14 +57,20 @@ def show_model(description: Mapping[str, Any], everything: bool) -> None:
     unit = "iterations" if description["kind"] == "linear" else "rounds"
     say(f"{ending} {description['n_iter']:,} {unit} (loss {description['loss']}{chosen}).")
     show_notes(description["notes"])
+    show_findings(description.get("findings", ()))
 
 
 def show_scores(title: str, scores: Mapping[str, Mapping[str, Any]], loss: str) -> None:
     """One row per model. The model's own loss gets a column unless another one already shows it."""
-    names = METRIC_NAMES if loss in ("squared_error", "log_loss") else METRIC_NAMES | {"loss": f"{loss} loss"}
-    shown = [metric for metric in names if any(own.get(metric) is not None for own in scores.values())]
+    shown = shown_metrics(scores.values(), loss)
     rows = ([name, *(own.get(metric) for metric in shown)] for name, own in scores.items())
-    show_table(title, ["", *(names[metric] for metric in shown)], rows)
+    show_table(title, ["", *(metric_name(metric, loss) for metric in shown)], rows)
+
+
+def _show_folds(crossed: Mapping[str, Any], loss: str) -> None:
+    rows = {f"fold {number}": scores for number, scores in enumerate(crossed["folds"], 1)}
+    summary = {"mean": crossed["mean"], "deviation": crossed["deviation"]}
+    show_scores(f"Cross-validation, with rows held out {crossed['split']}", rows | summary, loss)
 
 
 def _show_columns(columns: list[dict[str, str]], everything: bool) -> None:

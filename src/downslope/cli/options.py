@@ -32,6 +32,9 @@ def training_options(
     weight: Annotated[str | None, _column("Row weights.")] = None,
     offset: Annotated[str | None, _column("Added to each row's score.")] = None,
     exposure: Annotated[str | None, _column("Time or size at risk, for poisson, gamma and tweedie.")] = None,
+    group: Annotated[str | None, _column("Hold out rows that share a value here together.")] = None,
+    time: Annotated[str | None, _column("Hold out the latest rows by these dates or numbers.")] = None,
+    ordered: Annotated[bool, Option("--ordered", help="Hold out runs of rows, without shuffling.")] = False,
     model: Annotated[str, Option(metavar="auto|linear|boosted", help="The kind of model.")] = "auto",
     settings: Annotated[
         list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any estimator parameter. Repeatable.")
@@ -42,7 +45,8 @@ def training_options(
     """The keyword arguments of `downslope.train`."""
     given = {"target": target, "drop": drop or (), "task": task, "weight": weight, "offset": offset}
     given |= {"exposure": exposure, "model": model, "seed": seed, "threads": threads}  # type: ignore[dict-item]
-    return given | dict(map(_setting, settings or ()))
+    splitting = {"group": group, "time": time, "ordered": ordered}
+    return given | splitting | dict(map(parse_setting, settings or ()))
 
 
 def with_options(**groups: Callable[..., Any]) -> Callable[[Command], Command]:
@@ -94,11 +98,11 @@ def default_model_path(target: str | None) -> Path:
     return Path((re.sub(r"[^\w.-]+", "_", target or "").strip("._-")[:80] or "model") + ".slope")
 
 
-def _setting(text: str) -> tuple[str, Any]:
+def parse_setting(text: str) -> tuple[str, Any]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise DownslopeError(f'--set takes NAME=VALUE, such as alpha=0.1, not "{text}".')
-    if name in ("data", "reading"):
+    if name in ("data", "reading", "folds", "runs", "test", "budget", "trials", "metric"):
         raise DownslopeError(f'A model has no setting "{name}".')
     if value.lower() in (words := {"true": True, "false": False, "none": None}):
         return name, words[value.lower()]

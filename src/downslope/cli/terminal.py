@@ -39,6 +39,13 @@ def show_notes(notes: Iterable[str], stderr: bool = False) -> None:
         _console(stderr).print(Text.assemble(("Note: ", "yellow"), literal(note)), soft_wrap=True)
 
 
+def show_findings(findings: Iterable[Mapping[str, str]]) -> None:
+    for finding in findings:
+        _console(False).print(
+            Text.assemble(("Finding: ", "bold red"), literal(finding["text"])), soft_wrap=True
+        )
+
+
 def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Numbers are rounded and set to the right."""
     rows = list(rows)

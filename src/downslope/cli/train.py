@@ -25,6 +25,7 @@ def train(
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="MODEL", help="By default, TARGET.slope.")
     ] = None,
+    folds: Annotated[int | None, Option(metavar="N", help="Also cross-validate, over N folds.")] = None,
     as_json: Json = False,
 ) -> None:
     """Train a model on a raw table, score it on held-out rows, and save it."""
@@ -36,7 +37,7 @@ def train(
         from downslope.cli.model_view import describe, show_model
         from downslope.training.train import train as train_model
 
-        model = train_model(files, reading=reading, **training)
+        model = train_model(files, reading=reading, folds=folds, **training)
         description = describe(model, everything=False)
         model.save(output)
     if as_json:

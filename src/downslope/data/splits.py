@@ -15,12 +15,17 @@ def lottery(keys: np.ndarray, seed: int) -> np.ndarray:
 
 def fold_of(block: Block, folds: int, seed: int) -> np.ndarray:
     """Each row's fold. Every run of `folds` rows gives one to each, so sorted data splits evenly too."""
-    first_run, skipped = divmod(block.first_row, folds)
-    runs = np.arange(first_run, (block.first_row + block.size) // folds + 1, dtype=np.uint64)
+    return in_turn(block.first_row, block.size, folds, seed)
+
+
+def in_turn(first: int, size: int, folds: int, seed: int) -> np.ndarray:
+    """The folds of the `size` rows that are numbered from `first`."""
+    first_run, skipped = divmod(first, folds)
+    runs = np.arange(first_run, (first + size) // folds + 1, dtype=np.uint64)
     turns = (lottery(runs, seed) * folds).astype(np.int32)
     dealt = turns[:, None] + np.arange(folds, dtype=np.int32)
     dealt -= folds * (dealt >= folds)
-    return dealt.ravel()[skipped : skipped + block.size]
+    return dealt.ravel()[skipped : skipped + size]
 
 
 def split(source: Source[Block], folds: int, fold: int, seed: int) -> tuple[Source[Block], Source[Block]]:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from downslope.data import splits
 from downslope.data.blocks import Block
+from downslope.data.folds import Dealer, weighted_rows
 from downslope.data.layout import Layout
 from downslope.data.sources import Source
 from downslope.linear.fitting import fit_linear
@@ -28,24 +28,32 @@ class Holdout(NamedTuple):
     training: Source[Block]
     held_out: Source[Block]
     negligible: bool  # so few rows are held out that refitting on all would change nothing
+    inner: Dealer  # splits the training side further, in the same way
+    training_rows: int
 
     @classmethod
-    def of(cls, dataset: Dataset, seed: int) -> "Holdout | None":
+    def of(cls, dataset: Dataset, seed: int, dealer: Dealer | None = None) -> "Holdout | None":
         """None if there are too few rows to spare any."""
-        plenty = dataset.rows >= PLENTY
-        sides = splits.split(dataset.source, FOLDS_OF_PLENTY if plenty else FOLDS, 0, seed)
-        counts = [side.total(lambda block: int(np.count_nonzero(block.weights))) for side in sides]
-        return cls(*sides, plenty) if min(counts) and sum(counts) >= FEWEST_ROWS else None
+        dealer = dealer or Dealer.of(dataset.source, dataset.classes)
+        # The latest rows, or whole groups, are never negligible: they hold what the others do not.
+        plenty = dataset.rows >= PLENTY and dealer.scheme in ("random", "stratified")
+        inner, sides = dealer.hold_out(FOLDS_OF_PLENTY if plenty else FOLDS, seed)
+        counts = [weighted_rows(side) for side in sides]
+        return cls(*sides, plenty, inner, counts[0]) if min(counts) and sum(counts) >= FEWEST_ROWS else None
 
     def trial(self, dataset: Dataset, recipe: Recipe) -> tuple[Model, Metrics]:
         model = fit_model(dataset.over(self.training), recipe)
         return model, score(model.fit, self.held_out)
 
     def baseline(self, goal: Goal) -> Metrics:
-        """The scores of a model with no columns, which is the best constant for any loss."""
+        return constant_scores(self.training, self.held_out, goal)
 
-        def bare(block: Block) -> Block:
-            return block._replace(rows=Rows.of(np.empty((block.size, 0))))
 
-        constant = fit_linear(self.training.view(bare), Layout(0), goal, LinearSettings(), seed=0)
-        return score(constant, self.held_out.view(bare))
+def constant_scores(training: Source[Block], held_out: Source[Block], goal: Goal) -> Metrics:
+    """The scores of a model with no columns, which is the best constant for any loss."""
+
+    def bare(block: Block) -> Block:
+        return block._replace(rows=Rows.of(np.empty((block.size, 0))))
+
+    constant = fit_linear(training.view(bare), Layout(0), goal, LinearSettings(), seed=0)
+    return score(constant, held_out.view(bare))

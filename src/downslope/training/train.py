@@ -1,21 +1,22 @@
 """`train`: from a raw table to a scored model in one call."""
 
-import time
 import warnings
 from collections.abc import Sequence
+from time import perf_counter
 from typing import Any
 
+from downslope.data.folds import Dealer
 from downslope.data.reading import ReadOptions
-from downslope.runtime.checks import check_choice
 from downslope.runtime.errors import DownslopeWarning
-from downslope.runtime.threads import thread_count
+from downslope.training.crossing import check_folds, cross_validated, finished
 from downslope.training.datasets import Dataset
+from downslope.training.evidence import CALLS, EVIDENCE
+from downslope.training.findings import examine
 from downslope.training.fitting import fit_model
 from downslope.training.holdout import Holdout
-from downslope.training.kinds import KINDS
 from downslope.training.model import Model
 from downslope.training.recipes import Recipe
-from downslope.training.tables import Roles, load_dataset
+from downslope.training.requests import Request
 
 
 def train(
@@ -27,6 +28,10 @@ def train(
     weight: str | None = None,
     offset: str | None = None,
     exposure: str | None = None,
+    group: str | None = None,
+    time: str | None = None,
+    ordered: bool = False,
+    folds: int | None = None,
     model: str = "auto",
     seed: int = 0,
     threads: int | None = None,
@@ -35,7 +40,8 @@ def train(
 ) -> Model:
     """Train on a path, several paths or a frame, with nothing to prepare.
 
-    The model's `record` holds its scores on held-out rows, a constant baseline's, and notes on the data.
+    The model's `record` holds its scores on held-out rows, a constant baseline's, notes on the data,
+    and `findings`: reasons to doubt the scores, which are also given as warnings.
 
     Args:
         data: files, folders or patterns, or a Polars or pandas frame.
@@ -45,6 +51,10 @@ def train(
         weight: a column of row weights.
         offset: a column that is added to each row's score.
         exposure: a column whose log is added to each row's score, for poisson, gamma and tweedie.
+        group: a column, such as a patient's id, whose rows are held out together. It is not a feature.
+        time: a column of dates or numbers. The latest rows are held out.
+        ordered: hold out runs of neighbouring rows, without shuffling.
+        folds: also cross-validate, over this many folds.
         model: "linear", "boosted", or "auto" to keep the better.
         seed: for the held-out rows and every other random choice.
         threads: by default, all usable cores. The result does not depend on it.
@@ -56,42 +66,46 @@ def train(
     >>> train(frame, "y", model="linear").predict({"x": 100}).round(6).tolist()
     [307.0]
     """
-    started = time.perf_counter()
-    check_choice("model", model, ["auto", *KINDS])
-    threads = thread_count(settings.pop("n_jobs", threads))
-    recipe = Recipe.of("linear" if model == "auto" else model, {"random_state": seed} | settings)
-    roles = Roles(target, [drop] if isinstance(drop, str) else drop, weight, offset, exposure)
-    dataset = load_dataset(data, roles, task, reading or ReadOptions(), threads)
-    trained = train_on(dataset, recipe)
-    trained.record["seconds"] = time.perf_counter() - started
-    for message in trained.fit.warnings:
+    given, started = dict(locals()), perf_counter()
+    options = {name: given[name] for name in given.keys() - {"data", "target", "folds", "settings"}}
+    request = Request.of(data, target, options | settings)
+    recipe = request.recipe()
+    if folds is not None:
+        check_folds(folds)
+    dataset, dealer = request.load()
+    trained = train_on(dataset, recipe, dealer, folds)
+    trained.record["seconds"] = perf_counter() - started
+    CALLS[trained] = request.call("train", folds=folds)
+    for message in [*trained.fit.warnings, *(found["text"] for found in trained.record["findings"])]:
         warnings.warn(message, DownslopeWarning, stacklevel=2)
     return trained
 
 
-def train_on(dataset: Dataset, recipe: Recipe) -> Model:
+def train_on(
+    dataset: Dataset, recipe: Recipe, dealer: Dealer | None = None, folds: int | None = None
+) -> Model:
     """Score the recipe on held-out rows, then fit it on all."""
     record: dict[str, Any] = {
         "rows": dataset.rows,
         "rows_learned": dataset.rows,
         "notes": list(dataset.notes),
+        "findings": [],
     }
-    holdout = Holdout.of(dataset, recipe.seed())
+    dealer = dealer or Dealer.of(dataset.source, dataset.classes)
+    holdout = Holdout.of(dataset, recipe.seed(), dealer)
     if holdout is None:
         record["notes"].append("There are too few rows to hold any out, so the model has no score.")
-        model = _finished(fit_model(dataset, recipe))
+        model = finished(fit_model(dataset, recipe))
     else:
         model, record["scores"] = holdout.trial(dataset, recipe)
-        record["baseline"] = holdout.baseline(_finished(model).fit.goal)
+        record["baseline"] = holdout.baseline(finished(model).fit.goal)
+        evidence = examine(dataset, recipe, holdout, model.fit, record)
         if holdout.negligible:
             record["rows_learned"] -= record["scores"]["rows"]
         else:
-            model = _finished(fit_model(dataset, recipe))
+            model = finished(fit_model(dataset, recipe))
+        EVIDENCE[model] = evidence
+    if folds is not None:
+        record["cross_validation"] = cross_validated(dataset, recipe, dealer, folds).to_dict()
     model.record = record
-    return model
-
-
-def _finished(model: Model) -> Model:
-    if model.fit.facts.get("interrupted"):
-        raise KeyboardInterrupt
     return model

@@ -1,0 +1,83 @@
+"""What `train` and every study are asked: which data, how to read and split it, and the model's settings."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from downslope.data.folds import Dealer
+from downslope.data.reading import ReadOptions
+from downslope.runtime.checks import check_choice
+from downslope.runtime.threads import thread_count
+from downslope.training.datasets import Dataset
+from downslope.training.kinds import KINDS
+from downslope.training.recipes import Recipe
+from downslope.training.splitting import Splitting
+from downslope.training.tables import Roles, load_dataset, paths_of
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """The arguments of `train`, which documents them."""
+
+    data: Any
+    target: str | None = None
+    drop: str | Sequence[str] = ()
+    task: str = "auto"
+    weight: str | None = None
+    offset: str | None = None
+    exposure: str | None = None
+    group: str | None = None
+    time: str | None = None
+    ordered: bool = False
+    model: str = "auto"
+    seed: int = 0
+    threads: int | None = None
+    reading: ReadOptions | None = None
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, data: Any, target: str | None, options: Mapping[str, Any]) -> "Request":
+        """Options that are not fields are the model's settings."""
+        settings = dict(options)
+        own = {name: settings.pop(name) for name in _OPTIONS if name in settings}
+        if "n_jobs" in settings:
+            own["threads"] = settings.pop("n_jobs")
+        request = cls(data, target, **own, settings=settings)
+        check_choice("model", request.model, ["auto", *KINDS])
+        return request
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {"random_state": self.seed, **self.settings}
+
+    def recipe(self) -> Recipe:
+        return Recipe.of("linear" if self.model == "auto" else self.model, self.parameters)
+
+    def load(self) -> tuple[Dataset, Dealer]:
+        """Read and encode, once."""
+        splitting = Splitting(self.group, self.time, self.ordered)
+        dropped = [self.drop] if isinstance(self.drop, str) else self.drop
+        drop, reading = splitting.widened(dropped, self.reading or ReadOptions())
+        roles = Roles(self.target, drop, self.weight, self.offset, self.exposure)
+        dataset = load_dataset(self.data, roles, self.task, reading, thread_count(self.threads))
+        return splitting.apply(dataset, dropped)
+
+    def call(self, function: str, **more: Any) -> str:
+        """The Python that repeats the run. Data in memory is called `data`."""
+        given = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name in _OPTIONS}
+        changed = {name: value for name, value in given.items() if value != getattr(Request, name)}
+        paths = [str(path) for path in paths_of(self.data) or ()]
+        data = repr(paths[0] if len(paths) == 1 else paths) if paths else "data"
+        options = changed | {name: value for name, value in more.items() if value is not None}
+        named = [f"{name}={_spelled(value)}" for name, value in {**options, **self.settings}.items()]
+        return f"ds.{function}({', '.join([data, repr(self.target), *named])})"
+
+
+_OPTIONS = [field.name for field in dataclasses.fields(Request)][2:-1]
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, ReadOptions):
+        changed = [f"{k}={v!r}" for k, v in vars(value).items() if v != getattr(ReadOptions(), k)]
+        return f"ds.ReadOptions({', '.join(changed)})"
+    return repr(value) if isinstance(value, str | int | float | list | tuple | dict | None) else "..."
