@@ -1,0 +1,1 @@
+"""Gradient-boosted trees: features, bins, histograms, splits, growth and the fitted forest."""

@@ -1,0 +1,143 @@
+"""Categories become numbers that trees can cut: for each level, how far its targets lie from the mean.
+
+Where levels have few rows, a row's own target would show in its level's number, and the trees would
+trust it too much. So training rows read a copy of the table that leaves their fold out.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from downslope.data.blocks import Block
+from downslope.data.sources import Source
+from downslope.trees.features import Features
+from downslope.trees.problem import CORNERED, INNER_FOLDS, Problem, Roles
+
+FEW_LEVELS = 8
+ROWS_PER_LEVEL = 500  # with this many on average, a row's own target counts for too little to matter
+MOST_TABLES = 8  # for one category; more classes than this are mixed at random into so many numbers
+MOST_CELLS = 1 << 23  # of one category's sums; past it, there are fewer tables
+ROBUST_REACH = 50  # in typical misses
+
+
+class Tally(NamedTuple):
+    """Sums for one category: for each cell (a fold's level), its weight and its weighted misses."""
+
+    cells: np.ndarray | None  # None if all cells are here, in order
+    sums: np.ndarray  # (1 + tables, cells)
+    size: int
+
+    @classmethod
+    def of(cls, cells: np.ndarray, amounts: np.ndarray, size: int) -> "Tally":
+        if size > 2 * len(cells):  # a block must not cost as much as a million levels
+            return cls(cells, amounts, size)
+        return cls(None, np.stack([np.bincount(cells, amount, size) for amount in amounts]), size)
+
+    def whole(self) -> np.ndarray:
+        if self.cells is None:
+            return self.sums
+        return Tally(None, np.zeros((len(self.sums), self.size)), self.size).plus(self).sums
+
+    def plus(self, more: "Tally") -> "Tally":
+        sums = self.whole()
+        if more.cells is None:
+            sums += more.sums
+        else:
+            for row, amounts in zip(sums, more.sums, strict=True):
+                np.add.at(row, more.cells, amounts)
+        return Tally(None, sums, self.size)
+
+
+def with_categories(source: Source[Block], problem: Problem, roles: Roles) -> Features:
+    """The plain features and each category's lookups, from the rows that `roles` trains on."""
+    features, outputs = Features.plain(problem.layout), problem.goal.outputs
+    shapes = {
+        position: _shape(category.levels, problem.rows, outputs)
+        for position, category in enumerate(problem.layout.categories)
+        if category.part != "missing" and category.owner not in problem.monotone
+    }
+    if not shapes:
+        return features
+
+    def look(block: Block) -> tuple[np.ndarray, list[Tally]]:
+        picks = roles.picks(block)[0]
+        weights, misses = problem.scaled(block.weights[picks]), _misses(problem, block.take(picks))
+        amounts, folds = (
+            np.vstack([weights, weights * misses]),
+            roles.copies(block)[picks].astype(np.intp) - 1,
+        )
+        codes, tallies = block.rows.codes.take(picks, axis=0), []
+        for position, (tables, copies, size) in shapes.items():
+            cells = codes[:, position] + size * folds if copies > 1 else codes[:, position].astype(np.intp)
+            tallies.append(Tally.of(cells, amounts[: 1 + tables], copies * size))
+        return (amounts[1:] * misses).sum(axis=1), tallies
+
+    def merge(total: tuple, more: tuple) -> tuple[np.ndarray, list[Tally]]:
+        return total[0] + more[0], list(map(Tally.plus, total[1], more[1]))
+
+    squares, tallies = source.total(look, merge)
+    tables = [
+        (position, table)
+        for (position, (count, copies, size)), tally in zip(shapes.items(), tallies, strict=True)
+        for table in _tables(tally.whole().reshape(1 + count, copies, size), squares)
+    ]
+    return features.with_tables(tables)
+
+
+def _shape(levels: int, rows: int, outputs: int) -> tuple[int, int, int]:
+    """A category's tables, folds and codes."""
+    folds = INNER_FOLDS if levels > max(FEW_LEVELS, rows / ROWS_PER_LEVEL) else 1
+    tables = min(outputs, MOST_TABLES, levels - 1, MOST_CELLS // (folds * (levels + 1)))
+    return max(tables, 1), folds, levels + 1
+
+
+def _misses(problem: Problem, block: Block) -> np.ndarray:
+    misses = problem.misses(block)
+    if problem.goal.name in CORNERED:
+        return np.clip(misses, -ROBUST_REACH * problem.spread, ROBUST_REACH * problem.spread)
+    if len(misses) > MOST_TABLES:
+        mixture = np.random.default_rng(0).standard_normal((MOST_TABLES, len(misses)))
+        return np.einsum("tk,ki->ti", mixture, misses)
+    return misses
+
+
+def _tables(sums: np.ndarray, squares: np.ndarray) -> list[np.ndarray]:
+    """From sums of shape (1 + tables, folds, codes), arrays of shape (copies, codes)."""
+    weights, folds = sums[0].sum(axis=0), sums.shape[1]
+    if np.count_nonzero(weights) < 2:
+        return []
+    tables = []
+    for by_fold, square in zip(sums[1:], squares, strict=False):
+        mean = by_fold.sum() / weights.sum()
+        centred = by_fold - mean * sums[0]
+        totals = centred.sum(axis=0)
+        prior = _prior_weight(weights, totals, square - mean * mean * weights.sum())
+        table = totals / (weights + prior)
+        if folds == 1:
+            tables.append(_ranks(table, weights)[None])
+        else:
+            others = np.maximum(weights - sums[0], 0)
+            tables.append(np.vstack([table, (totals - centred) / (others + prior)]))
+    if folds > 1:  # how common a level is often says something of its own
+        tables.append(np.vstack([weights, (weights - sums[0]) * folds / (folds - 1)]))
+    return tables
+
+
+def _prior_weight(weights: np.ndarray, totals: np.ndarray, squares: float) -> float:
+    """The variance within levels over that between them: how many rows the overall mean is worth."""
+    seen = weights > 0
+    levels, weight = np.count_nonzero(seen), weights.sum()
+    explained = (totals[seen] ** 2 / weights[seen]).sum()
+    within = max(squares - explained, 0) / max(weight - levels, 1)
+    between = (explained - (levels - 1) * within) / max(weight - (weights**2).sum() / weight, 1e-9)
+    return float(np.clip(within / between, 1, 50)) if between > 0 else 50.0
+
+
+def _ranks(table: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Every level apart from the others, in order. Unseen ones join the level nearest the mean."""
+    seen = np.flatnonzero(weights)
+    effects = np.round(table[seen] / max(np.abs(table).max(), 1e-300), 9)  # rounding must not break ties
+    ranks = np.argsort(np.argsort(effects, kind="stable"))
+    ranked = np.full(len(table), ranks[np.argmin(np.abs(effects))] + 0.25)  # the fraction marks it as unseen
+    ranked[seen] = ranks
+    return ranked

@@ -1,0 +1,233 @@
+"""The fitted model: a baseline plus trees of plain `feature <= threshold` nodes."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from downslope.data.layout import Layout
+from downslope.parts.rows import Rows
+from downslope.runtime.compiling import kernel
+from downslope.runtime.errors import DownslopeError
+from downslope.trees.features import CROSS, LOOKUP, RATIO, Features, fill_features
+from downslope.trees.settings import DEEPEST, WIDEST_SPARSE
+
+U = np.uint64
+TOGETHER = 64  # rows that walk a tree in step, so that their loads overlap
+STEP = np.dtype([("threshold", "f8"), ("feature", "u4"), ("left", "u4")], align=True)
+
+
+class Trees(NamedTuple):
+    """Each tree is a run of nodes, root first, in the order of the rounds."""
+
+    sizes: np.ndarray  # for each tree: its nodes,
+    outputs: np.ndarray  # the score that it adds to,
+    rounds: np.ndarray  # and its round, from 0
+    left: np.ndarray  # for each node: its left child's place in the tree, or 0; the right one is next
+    feature: np.ndarray
+    threshold: np.ndarray  # a row goes left if its feature is at most this
+    missing_right: np.ndarray
+    value: np.ndarray  # of a leaf
+    cover: np.ndarray  # training rows
+
+
+TYPES = Trees(*map(np.dtype, ("i4", "i4", "i4", "i4", "i4", "f8", "?", "f8", "f4")))  # type: ignore[arg-type]
+PER_TREE = 3  # the first fields of `Trees`
+
+
+class Forest:
+    """`gains` holds the training loss that the splits on each input column removed."""
+
+    kind: ClassVar[str] = "boosted"
+
+    def __init__(
+        self, layout: Layout, features: Features, trees: Trees, baseline: np.ndarray, gains: np.ndarray
+    ) -> None:
+        own: Any = ["C", "A", "W", "E"]  # one array type, so that a loaded forest compiles nothing new
+        self.layout, self.gains, self.baseline = layout, gains, np.require(baseline, np.float64, own)
+        self.features = Features(*features[:2], *(np.array(array) for array in features[2:]))
+        self.trees = trees = Trees(*(np.require(*pair, own) for pair in zip(trees, TYPES, strict=True)))
+        roots, splits = np.cumsum(trees.sizes) - trees.sizes, trees.left > 0
+        self.steps = np.empty(len(splits), STEP)
+        # A leaf leads to itself, so that every row can take the same number of steps.
+        self.steps["left"] = np.where(
+            splits, trees.left + np.repeat(roots, trees.sizes), np.arange(len(splits))
+        )
+        self.steps["threshold"] = np.where(splits, trees.threshold, np.inf)
+        self.steps["feature"] = trees.feature * splits
+        self._missing_right = trees.missing_right & splits
+        self._routes = np.column_stack([roots, _depths(self.steps["left"], roots), trees.outputs])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Forest, (self.layout, self.features, self.trees, self.baseline, self.gains)
+
+    @property
+    def rounds(self) -> int:
+        return int(self.trees.rounds[-1]) + 1 if len(self.trees.rounds) else 0
+
+    @property
+    def depth(self) -> int:
+        return int(self._routes[:, 1].max(initial=0))
+
+    def scores(self, rows: Rows) -> np.ndarray:
+        return self._scores(rows, self._routes, self.baseline)
+
+    def staged_scores(self, rows: Rows) -> Iterator[np.ndarray]:
+        """The scores after each round."""
+        scores, nothing = self.baseline, np.zeros_like(self.baseline)
+        ends = np.searchsorted(self.trees.rounds, np.arange(self.rounds + 1))
+        for round_ in range(self.rounds):
+            scores = scores + self._scores(rows, self._routes[ends[round_] : ends[round_ + 1]], nothing)
+            yield scores.copy()
+
+    def contributions(self, rows: Rows) -> np.ndarray:
+        from downslope.trees.shapley import contributions
+
+        return contributions(self, rows)
+
+    def importances(self) -> np.ndarray:
+        return self.gains / (self.gains.sum() or 1.0)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        records = {"lookup": self.features.lookups, "cross": self.features.crosses}
+        fields = {
+            f"{kind}_{name}": rows[name].copy()
+            for kind, rows in records.items()
+            for name in rows.dtype.names or ()
+        }
+        whole = {"baseline": self.baseline, "gains": self.gains, "tables": self.features.tables}
+        return self.trees._asdict() | fields | whole
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], layout: Layout, outputs: int) -> "Forest":
+        """Kernels check no bounds, so everything that they index by is checked here."""
+
+        def read(name: str, dtype: Any, length: int | None = None) -> np.ndarray:
+            array = arrays.get(name, np.empty(()))
+            _require(array.ndim == 1 and array.dtype == dtype and length in (None, len(array)), name)
+            return array
+
+        def records(kind: str, dtype: Any) -> np.ndarray:
+            rows = np.empty(len(read(f"{kind}_{dtype.names[0]}", dtype[0])), dtype)
+            for name in dtype.names:
+                rows[name] = read(f"{kind}_{name}", dtype[name], len(rows))
+            return rows
+
+        features = Features.plain(layout)._replace(
+            lookups=records("lookup", LOOKUP), crosses=records("cross", CROSS), tables=read("tables", "f8")
+        )
+        sizes = read("sizes", TYPES.sizes)
+        lengths = [len(sizes)] * PER_TREE + [int(sizes.sum())] * (len(TYPES) - PER_TREE)
+        trees = Trees(*map(read, Trees._fields, TYPES, lengths))
+        baseline, gains = read("baseline", "f8", outputs), read("gains", "f8", layout.inputs)
+        _require(np.isfinite(baseline).all(), "baseline")
+        _require(_within(gains, 0, np.inf), "gains")
+        _check_features(features, layout)
+        _check_trees(trees, features.width, outputs)
+        return cls(layout, features, trees, baseline, gains)
+
+    def _scores(self, rows: Rows, routes: np.ndarray, baseline: np.ndarray) -> np.ndarray:
+        return _add_up(
+            self.features, rows, routes, self.steps, self._missing_right, self.trees.value, baseline
+        )
+
+
+def _require(sound: Any, name: str) -> None:
+    if not sound:
+        raise DownslopeError(f'The model is damaged: its array "{name}" does not describe sound trees.')
+
+
+def _within(values: np.ndarray, low: Any, stop: Any) -> bool:
+    return bool(((values >= low) & (values < stop)).all())
+
+
+def _check_features(features: Features, layout: Layout) -> None:
+    lookups, crosses = features.lookups, features.crosses
+    _require(features.sparse <= WIDEST_SPARSE, "feature")
+    _require(_within(lookups["category"], 0, len(layout.categories)), "lookup_category")
+    _require(_within(lookups["start"], 0, len(features.tables)), "lookup_start")
+    _require(_within(lookups["size"], 1, len(features.tables) - lookups["start"] + 1), "lookup_size")
+    _require(_within(lookups["copies"], 1, 2), "lookup_copies")
+    _require(np.isfinite(features.tables).all(), "tables")
+    for side in ("first", "second"):
+        _require(_within(crosses[side], 0, features.numbers), f"cross_{side}")
+    _require(_within(crosses["operation"], 0, RATIO + 1), "cross_operation")
+    _require(np.isfinite(crosses["factor"]).all(), "cross_factor")
+
+
+def _check_trees(trees: Trees, features: int, outputs: int) -> None:
+    _require(_within(trees.sizes, 1, np.inf) and len(trees.left) < 2**31, "sizes")
+    _require(_within(trees.outputs, 0, outputs), "outputs")
+    _require(_within(np.diff(trees.rounds.astype(np.int64), prepend=0), 0, 2), "rounds")
+    roots = np.repeat(np.cumsum(trees.sizes) - trees.sizes, trees.sizes)
+    places, splits = np.arange(len(roots)) - roots, trees.left != 0
+    _require(
+        _within(trees.left[splits], places[splits] + 1, np.repeat(trees.sizes, trees.sizes)[splits] - 1),
+        "left",
+    )
+    lefts = (trees.left + roots)[splits]
+    parents = np.bincount(np.concatenate([lefts, lefts + 1]), minlength=len(roots))
+    _require(np.array_equal(parents, places > 0), "left")
+    _require(_within(trees.feature, 0, np.where(splits, features, 1)), "feature")
+    _require(_within(trees.missing_right.view(np.uint8), 0, 2), "missing_right")
+    _require(not np.isnan(trees.threshold).any(), "threshold")
+    _require(np.isfinite(trees.value).all(), "value")
+    _require(_within(trees.cover, np.finfo(np.float32).tiny, np.inf), "cover")
+
+
+def _depths(left: np.ndarray, roots: np.ndarray) -> np.ndarray:
+    depths, nodes, trees = np.zeros(len(roots), np.int64), roots, np.arange(len(roots))
+    for depth in range(1, DEEPEST + 2):
+        children = left[nodes]
+        splits = children != nodes
+        if not splits.any():
+            return depths
+        children, trees = children[splits], trees[splits]
+        depths[trees] = depth
+        nodes, trees = np.concatenate([children, children + 1]), np.concatenate([trees, trees])
+    raise DownslopeError(f"The model is damaged: a tree is more than {DEEPEST} levels deep.")
+
+
+@kernel
+def _add_up(
+    features: Features,
+    rows: Rows,
+    routes: np.ndarray,
+    steps: np.ndarray,
+    missing_right: np.ndarray,
+    values: np.ndarray,
+    baseline: np.ndarray,
+) -> np.ndarray:
+    """`routes` holds each tree's root, depth and output."""
+    total, together = len(rows.numbers), min(len(rows.numbers), TOGETHER)
+    width = features.numbers + features.sparse + len(features.lookups) + len(features.crosses)
+    scores, table = np.empty((total, len(baseline))), np.empty((together, width))
+    picks, copies = np.empty(together, np.int64), np.empty(together, np.uint8)
+    reached = np.empty(together, np.uint32)
+    for start in range(0, total, TOGETHER):
+        count, gaps = min(TOGETHER, total - start), False
+        for k in range(count):
+            picks[k], copies[k] = start + k, 0
+            for output in range(len(baseline)):
+                scores[U(start + k), output] = baseline[output]
+        fill_features(features, rows, picks[:count], copies, table)
+        for k in range(count):
+            for j in range(width):
+                gaps |= table[k, j] != table[k, j]
+        for tree in range(len(routes)):
+            for k in range(count):
+                reached[k] = routes[tree, 0]
+            for _ in range(routes[tree, 1]):
+                if gaps:
+                    for k in range(count):
+                        step = steps[reached[k]]
+                        value = table[k, step.feature]
+                        right = (value > step.threshold) | ((value != value) & missing_right[reached[k]])
+                        reached[k] = step.left + right
+                else:
+                    for k in range(count):
+                        step = steps[reached[k]]
+                        reached[k] = step.left + (table[k, step.feature] > step.threshold)
+            for k in range(count):
+                scores[U(start + k), U(routes[tree, 2])] += values[reached[k]]
+    return scores

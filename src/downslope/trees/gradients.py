@@ -1,0 +1,119 @@
+"""A loss's slopes and curvatures as integers. This is the one kernel that is compiled for each loss.
+
+The unit of each is a power of two that brings the sum of all magnitudes just under 2^62. So no sum can
+overflow, however many rows there are, and a slope 10^12 times smaller than that sum still has 17 bits.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from downslope.parts.derivatives import differentiate
+from downslope.parts.losses import Loss
+from downslope.runtime.compiling import jitable, kernel
+from downslope.runtime.intrinsics import scramble
+
+U = np.uint64
+SUM_BITS = 62
+RUN_CELLS = 1024  # slopes that are computed at a time
+LOSS, HELD_LOSS, SLOPES, CURVATURES, MISSES = range(5)
+FAR = 20  # in floors: a larger miss counts no more toward the next floor
+
+
+class Answers(NamedTuple):
+    """What a loss needs to know of the rows of a `Binned`."""
+
+    targets: np.ndarray
+    weights: np.ndarray
+    keys: np.ndarray  # the low bits of each training row's global number
+    runs: np.ndarray  # (blocks, 2, 2): where each block's training and held rows start and stop
+
+
+class Scale(NamedTuple):
+    """How one round's gradients are made."""
+
+    per_slope: float  # integer units
+    per_curvature: float
+    floor: float  # positive for a loss with corners: see `_bound_curvatures`
+    count_bits: int
+    repeats: bool  # whether a row counts as many times as its weight
+    subsample: float
+    key: int
+
+
+def units(total: float, bits: int) -> float:
+    """The power of two that brings `total` to between an eighth and a quarter of 2^bits."""
+    return math.ldexp(1.0, min(bits - 2 - math.frexp(total)[1], 900))
+
+
+def fits(total: float, per_unit: float, bits: int) -> bool:
+    return total * per_unit < 2.0**bits and 64 * per_unit >= units(total, bits)
+
+
+@jitable
+def _bound_curvatures(
+    targets: np.ndarray, weights: np.ndarray, scores: np.ndarray, work: np.ndarray, floor: float
+) -> float:
+    """Where a loss is straight, use the curvature of the parabola that has its low point at the target.
+
+    A Newton step is then a step of reweighted least squares, in the target's units and from sums
+    alone. Returns the weighted sum of the misses, each capped.
+    """
+    total = 0.0
+    for i in range(len(targets)):
+        miss = abs(scores[0, i] - targets[i])
+        pull = abs(work[0, 0, i]) if miss > 0 or work[1, 0, i] > 0 else weights[i] / 2
+        work[1, 0, i] = max(work[1, 0, i], pull / max(miss, floor))
+        total += weights[i] * min(miss, FAR * floor)
+    return total
+
+
+@jitable
+def _to_pairs(
+    work: np.ndarray, output: int, weights: np.ndarray, keys: np.ndarray, scale: Scale, pairs: np.ndarray
+) -> tuple[float, float]:
+    slopes, curvatures = 0.0, 0.0
+    salt, kept_below = scramble(U(scale.key + output)), np.int64(scale.subsample * 2.0**32)
+    for i in range(len(weights)):
+        slope, curvature = work[0, output, i], work[1, output, i]
+        slopes, curvatures = slopes + abs(slope), curvatures + curvature
+        luck = scramble(salt + keys[i])
+        # The count takes bits from the curvature, so that is rounded at random to stay right on average.
+        dither = np.int64(luck >> U(32)) * 2.0**-32
+        whole_slope = np.int64(min(max(slope * scale.per_slope, -(2.0**SUM_BITS)), 2.0**SUM_BITS))
+        whole_curvature = np.int64(min(curvature * scale.per_curvature + dither, 2.0**SUM_BITS))
+        count = np.int64(weights[i]) if scale.repeats else 1
+        kept = np.int64(luck & U(0xFFFFFFFF)) < kept_below
+        pairs[i, 0] = whole_slope if kept else 0
+        pairs[i, 1] = (whole_curvature << scale.count_bits) + count if kept else 0
+    return slopes, curvatures
+
+
+@kernel
+def measure(
+    loss: Loss, answers: Answers, scores: np.ndarray, pairs: np.ndarray, scale: Scale, sums: np.ndarray
+) -> None:
+    """Fill in `pairs`, and add to a row of `sums` for each block, so that packing changes no bit."""
+    outputs = len(scores)
+    length = max(64, RUN_CELLS // outputs // 64 * 64)
+    work = np.empty((3, outputs, length))
+    for block in range(len(answers.runs)):
+        for held in range(2):
+            end = answers.runs[block, held, 1]
+            for start in range(answers.runs[block, held, 0], end, length):
+                stop = min(start + length, end)
+                targets, weights = answers.targets[start:stop], answers.weights[start:stop]
+                for output in range(outputs):
+                    for i in range(stop - start):
+                        work[2, output, i] = scores[output, U(start + i)]
+                sums[block, LOSS + held] += differentiate(loss, targets, weights, work[2], work[0], work[1])
+                if held:
+                    continue
+                if scale.floor > 0:
+                    sums[block, MISSES] += _bound_curvatures(targets, weights, work[2], work, scale.floor)
+                for output in range(outputs):
+                    keys, out = answers.keys[start:stop], pairs[output, start:stop]
+                    slopes, curvatures = _to_pairs(work, output, weights, keys, scale, out)
+                    sums[block, SLOPES] += slopes
+                    sums[block, CURVATURES] += curvatures

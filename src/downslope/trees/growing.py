@@ -1,0 +1,224 @@
+"""A booster adds one round of trees at a time. Both kinds here grow the same trees, by the same kernels."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from downslope.data.blocks import Block
+from downslope.data.sources import Source
+from downslope.runtime.compiling import kernel
+from downslope.runtime.errors import DownslopeError
+from downslope.runtime.threads import run_all
+from downslope.trees.binning import Bins
+from downslope.trees.features import Features
+from downslope.trees.gradients import SUM_BITS, Scale, fits, measure, units
+from downslope.trees.histograms import Binned, add_grown_tree, divide, fill_histogram, gather_root
+from downslope.trees.nodes import signed
+from downslope.trees.problem import Problem, Roles
+from downslope.trees.shards import NO_PARENTS, Job, Recipe, Report, Shard
+from downslope.trees.splitting import (
+    NODES,
+    WAITING,
+    Growth,
+    Rules,
+    Terms,
+    branch,
+    examine,
+    examine_all,
+    next_level,
+    plant,
+    take_waiting,
+)
+
+MOST_NODES = 1 << 17
+LEVEL_BYTES = 1 << 24  # a level whose histograms take more is divided in parts
+SHARED_CELLS = 1 << 17  # from here on, threads share the search of a level
+LARGEST_STEP = {"log": 1.0, "logit": 4.0, "softmax": 4.0}  # where Newton's parabola stops being a guide
+FLOOR_SHARE = 0.25  # of the typical miss
+
+
+class Style(NamedTuple):
+    """How a booster's trees are grown."""
+
+    rate: float
+    max_depth: int
+    min_rows: int
+    subsample: float
+    colsample: float
+    l2: float
+    random_cuts: bool = False
+    jitter: float = 0.0
+
+
+class Booster(ABC):
+    """`losses[r]` and `held_losses[r]` are weighted sums after r rounds."""
+
+    def __init__(self, problem: Problem, roles: Roles, features: Features, bins: Bins, style: Style) -> None:
+        self.problem, self.style, self.loss = problem, style, problem.goal.loss
+        self.outputs, self.link = problem.goal.outputs, problem.goal.link
+        most_nodes = min(2 << style.max_depth, 2 * problem.rows + 1, MOST_NODES)
+        self.recipe = Recipe(problem, roles, features, bins, most_nodes)
+        self.count_bits = problem.counted.bit_length()
+        directions = problem.directions(features)[bins.features]
+        limits = style.max_depth, style.min_rows, self.count_bits, style.colsample
+        self.rules = Rules(
+            bins.sizes, directions, bool(directions.any()), *limits, style.random_cuts, style.jitter
+        )
+        # An odd number of cache lines to a column, or all the columns' low bins would share cache sets.
+        self.histogram = bins.padded_width, (-(-int(bins.sizes.max(initial=1)) // 4) | 1) * 4, 2
+        self.trees: list[np.ndarray] = []
+        self.losses: list[float] = []
+        self.held_losses: list[float] = []
+        self.watched: Source[Shard] | None = None
+        self._units, self._floor = (1.0, 1.0), FLOOR_SHARE * problem.spread
+
+    @abstractmethod
+    def _measure(self, plant_next: bool) -> list[float]:
+        """Bring the gradients up to date under `self.scale`, and return the sums of `gradients.measure`."""
+
+    @abstractmethod
+    def _grow(self, output: int, key: np.uint64) -> np.ndarray: ...
+
+    @property
+    def rounds(self) -> int:
+        return max(len(self.losses) - 1, 0)
+
+    def watch(self, validation: Source[Block]) -> None:
+        """Take held losses from these rows. Call it before the first round."""
+        self.watched = validation.pack(self.recipe._replace(roles=Roles(0, folds=1), most_nodes=1).shard)
+
+    def advance(self, last: bool = False) -> None:
+        if not self.losses:
+            self._refresh(True)
+        for output in range(self.outputs):
+            self.trees.append(self._grow(output, np.uint64(self.scale.key + output) << np.uint64(1)))
+        self._refresh(not last)
+
+    def _refresh(self, plant_next: bool) -> None:
+        """Last round's units nearly always suit this round's gradients, which saves a pass over them."""
+        style, problem, curvature_bits = self.style, self.problem, SUM_BITS - self.count_bits
+        key = (self.recipe.roles.seed % 2**30 << 32) + (problem.first_round * self.outputs + len(self.trees))
+        suited, guessed = False, not self.losses
+        while not suited:
+            self.scale = Scale(
+                *self._units, self._floor, self.count_bits, problem.repeats, style.subsample, key
+            )
+            loss, held_loss, slopes, curvatures, misses = self._measure(plant_next and not guessed)
+            if not math.isfinite(loss + slopes + curvatures):
+                raise DownslopeError("The loss is too large for floating point. Scale the target down.")
+            per_slope, per_curvature = self._units
+            suited = fits(slopes, per_slope, SUM_BITS) and fits(curvatures, per_curvature, curvature_bits)
+            suited, guessed = suited and not guessed, False
+            self._units = units(slopes, SUM_BITS), units(curvatures, curvature_bits)
+        if self._floor:
+            self._floor = max(FLOOR_SHARE * misses / problem.weight, 1e-9 * problem.spread)
+        # In regression, curvature has the target's units, so `l2` counts rows of average curvature.
+        l2 = style.l2 * per_curvature * (1.0 if problem.goal.classes else curvatures / problem.weight)
+        to_value = style.rate * per_curvature / per_slope
+        limit = LARGEST_STEP.get(self.link, math.inf) / to_value
+        self.terms = Terms(min(max(l2, 1.0), 1e100), limit, to_value, to_value / per_slope)
+        if self.watched is not None:
+            held_loss = _summed(self._ask(self.watched, self._job(self.outputs, True, 0)))[1]
+        self.held_losses.append(held_loss)
+        self.losses.append(loss)
+
+    def _job(self, trees: int, remeasure: bool, histograms: int, *growing: np.ndarray) -> Job:
+        latest = self.trees[max(len(self.trees) - trees, 0) :]
+        shape = histograms, *self.histogram
+        return Job(self.loss, self.scale, len(self.trees), latest, remeasure, shape, *growing)
+
+    def _ask(self, shards: Source[Shard], job: Job) -> Report:
+        report = shards.total(job.run, _merged)
+        return shards.total(job._replace(trees=self.trees).run, _merged) if report.behind else report
+
+
+class LocalBooster(Booster):
+    """For rows that fit one block: a kernel grows a whole tree, depth first, on one thread."""
+
+    def load(self, blocks: Sequence[Block]) -> "LocalBooster":
+        self.shard = self.recipe.shard(blocks)
+        self.growth = Growth.of(self.recipe.most_nodes, self.style.max_depth + 1, self.histogram)
+        self.sums = np.zeros(self.histogram, np.int64)
+        return self
+
+    def _measure(self, plant_next: bool) -> list[float]:
+        rows, answers, _ = self.shard
+        sums = np.zeros((1, 5))
+        measure(self.loss, answers, rows.scores, rows.pairs, self.scale, sums)
+        return sums.tolist()[0]
+
+    def _grow(self, output: int, key: np.uint64) -> np.ndarray:
+        return _grow_tree(self.shard.rows, self.growth, self.rules, self.terms, output, key, self.sums)
+
+
+class SpreadBooster(Booster):
+    """For any source: each level of a tree is one sum over the shards."""
+
+    def load(self, source: Source[Block]) -> "SpreadBooster":
+        self.shards = source.pack(self.recipe.shard)
+        depth, widest = self.style.max_depth, self.recipe.most_nodes // 2
+        self.level = max(1, LEVEL_BYTES // (8 * math.prod(self.histogram)))
+        self.growth = Growth.of(self.recipe.most_nodes, min(widest, self.level * depth) + 1, self.histogram)
+        return self
+
+    def _measure(self, plant_next: bool) -> list[float]:
+        report = self._ask(self.shards, self._job(1, True, int(plant_next)))
+        self.root = report.histograms
+        return _summed(report)
+
+    def _grow(self, output: int, key: np.uint64) -> np.ndarray:
+        growth, parents, divided = self.growth, NO_PARENTS, NO_PARENTS
+        sums = self._ask(self.shards, self._job(1, False, 1)).histograms if output else self.root
+        while True:
+            self._examine(key, parents, np.asarray(sums))
+            parents = next_level(growth, self.rules, self.terms, parents, self.level)
+            nodes = growth.nodes[: growth.counts[NODES]]
+            if not len(parents):
+                return nodes.copy()
+            divided = np.concatenate([divided, parents])
+            sums = self._ask(self.shards, self._job(0, False, len(parents), nodes, divided)).histograms
+
+    def _examine(self, key: np.uint64, parents: np.ndarray, sums: np.ndarray) -> None:
+        parts = max(1, min(self.shards.threads, len(parents), sums.size // SHARED_CELLS))
+
+        def examine_part(part: int) -> None:
+            run = slice(len(sums) * part // parts, len(sums) * (part + 1) // parts)
+            examine_all(self.growth, self.rules, self.terms, key, parents[run], sums[run])
+
+        run_all(examine_part, range(parts), parts)
+
+
+@kernel
+def _grow_tree(
+    rows: Binned, growth: Growth, rules: Rules, terms: Terms, output: int, key: np.uint64, sums: np.ndarray
+) -> np.ndarray:
+    gather_root(rows, output)
+    fill_histogram(rows, output, signed(0), sums)
+    plant(growth, rules, terms, key, sums)
+    while growth.counts[WAITING]:
+        parent = take_waiting(growth)
+        left = signed(growth.nodes[parent].left)
+        divide(rows, growth.nodes, parent)
+        fill_histogram(rows, output, left + growth.nodes[parent].smaller, sums)
+        examine(growth, rules, terms, parent, sums)
+        for child in range(left, left + 2):
+            branch(growth, rules, terms, child)
+    nodes = growth.nodes[: growth.counts[NODES]].copy()
+    add_grown_tree(rows, nodes, output)
+    return nodes
+
+
+def _merged(total: Report, more: Report) -> Report:
+    if total.behind or more.behind:
+        return Report(1, [], 0)
+    histograms = total.histograms
+    histograms += more.histograms
+    total.sums.extend(more.sums)
+    return Report(0, total.sums, histograms)
+
+
+def _summed(report: Report) -> list[float]:
+    return np.concatenate(report.sums).sum(axis=0).tolist()
