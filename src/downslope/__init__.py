@@ -7,6 +7,8 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from downslope.data.reading.options import ReadOptions as ReadOptions
+    from downslope.estimators.boosted import BoostedClassifier as BoostedClassifier
+    from downslope.estimators.boosted import BoostedRegressor as BoostedRegressor
     from downslope.estimators.linear import LinearClassifier as LinearClassifier
     from downslope.estimators.linear import LinearRegressor as LinearRegressor
     from downslope.runtime.errors import DownslopeError as DownslopeError
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
 
 # Each name is imported on first use, so that the command line starts quickly.
 _HOMES = {
+    "BoostedClassifier": "estimators.boosted",
+    "BoostedRegressor": "estimators.boosted",
     "DownslopeError": "runtime.errors",
     "DownslopeWarning": "runtime.errors",
     "LinearClassifier": "estimators.linear",

@@ -1,11 +1,15 @@
 """`model="auto"`: which kinds of model to try, and why one is left out."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from downslope.runtime.errors import DownslopeError, listing, suggestion
+from downslope.training.crossing import finished
 from downslope.training.datasets import Dataset
+from downslope.training.holdout import Holdout
 from downslope.training.kinds import KINDS
+from downslope.training.model import Model
 from downslope.training.recipes import SHARED, Recipe, parameter_names
 from downslope.trees.settings import BOOSTED_LOSSES
 
@@ -27,7 +31,9 @@ def recipes_for(model: str, parameters: Mapping[str, Any]) -> list[Recipe]:
         kinds = ["linear"]
     own = [name for name in parameters if name not in SHARED]
     if not kinds:
-        raise DownslopeError(f"No one kind of model has all of {listing(own)}. Drop some, and name a --model.")
+        raise DownslopeError(
+            f"No one kind of model has all of {listing(own)}. Drop some, and name a --model."
+        )
     if own and len(kinds) > 1:
         raise DownslopeError(
             f'"{own[0]}" means different things to linear and boosted models. '
@@ -51,3 +57,23 @@ def worth_trying(recipes: Sequence[Recipe], dataset: Dataset) -> tuple[Sequence[
     else:
         return recipes, []
     return [recipe for recipe in recipes if recipe.kind == "linear"], [f"Trees were not tried: {reason}."]
+
+
+def best_trial(
+    recipes: Sequence[Recipe], dataset: Dataset, holdout: Holdout, record: dict[str, Any]
+) -> tuple[Recipe, Model]:
+    """Score each recipe on the held-out rows, into `record`. A tie goes to the first, the simpler."""
+    recipes, notes = worth_trying(recipes, dataset)
+    record["notes"] += notes
+    models, scores = {}, {}
+    for recipe in recipes:
+        model, scores[recipe.kind] = holdout.trial(dataset, recipe)
+        models[recipe.kind] = finished(model)
+    # Each kind chooses its own delta for Huber's loss, so theirs do not compare.
+    metric = "mae" if recipes[0].loss == "huber" and recipes[0].delta == "auto" else "loss"
+    losses = {kind: math.inf if (loss := own[metric]) is None else loss for kind, own in scores.items()}
+    best = min(recipes, key=lambda recipe: losses[recipe.kind])
+    record["scores"] = scores[best.kind]
+    if len(recipes) > 1:
+        record["candidates"] = scores
+    return best, models[best.kind]

@@ -18,8 +18,11 @@ from downslope.training.recipes import Recipe
 def fit_model(dataset: Dataset, recipe: Recipe, **extras: Any) -> Model:
     """`extras`, such as `start` and `validation`, go to the kind's own fitting function."""
     source, goal = prepared(dataset, recipe)
+    settings = recipe.settings
+    if hasattr(settings, "for_columns"):  # they may name columns, which only the encoder knows
+        settings = settings.for_columns(dataset.encoder.names)
     fit = resolve(KINDS[recipe.kind].fit)(
-        source, dataset.encoder.layout, goal, recipe.settings, recipe.seed(), **extras
+        source, dataset.encoder.layout, goal, settings, recipe.seed(), **extras
     )
     return Model(dataset.encoder, dataset.target, fit, recipe.parameters(), source.threads)
 

@@ -16,6 +16,7 @@ KINDS = {
     "linear": ModelKind(
         "linear.settings.LinearSettings", "linear.fitting.fit_linear", "linear.model.LinearModel"
     ),
+    "boosted": ModelKind("trees.settings.BoostSettings", "trees.boosting.fit_boosted", "trees.forest.Forest"),
 }
 
 

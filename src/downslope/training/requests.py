@@ -8,6 +8,7 @@ from downslope.data.folds import Dealer
 from downslope.data.reading import ReadOptions
 from downslope.runtime.checks import check_choice
 from downslope.runtime.threads import thread_count
+from downslope.training.choosing import recipes_for
 from downslope.training.datasets import Dataset
 from downslope.training.kinds import KINDS
 from downslope.training.recipes import Recipe
@@ -51,7 +52,11 @@ class Request:
         return {"random_state": self.seed, **self.settings}
 
     def recipe(self) -> Recipe:
-        return Recipe.of("linear" if self.model == "auto" else self.model, self.parameters)
+        return self.recipes()[0]
+
+    def recipes(self) -> list[Recipe]:
+        """One for each kind of model that is to be tried, the linear one first."""
+        return recipes_for(self.model, self.parameters)
 
     def load(self) -> tuple[Dataset, Dealer]:
         """Read and encode, once."""

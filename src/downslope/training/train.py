@@ -8,6 +8,7 @@ from typing import Any
 from downslope.data.folds import Dealer
 from downslope.data.reading import ReadOptions
 from downslope.runtime.errors import DownslopeWarning
+from downslope.training.choosing import best_trial
 from downslope.training.crossing import check_folds, cross_validated, finished
 from downslope.training.datasets import Dataset
 from downslope.training.evidence import CALLS, EVIDENCE
@@ -69,11 +70,11 @@ def train(
     given, started = dict(locals()), perf_counter()
     options = {name: given[name] for name in given.keys() - {"data", "target", "folds", "settings"}}
     request = Request.of(data, target, options | settings)
-    recipe = request.recipe()
+    recipes = request.recipes()
     if folds is not None:
         check_folds(folds)
     dataset, dealer = request.load()
-    trained = train_on(dataset, recipe, dealer, folds)
+    trained = train_on(dataset, recipes, dealer, folds)
     trained.record["seconds"] = perf_counter() - started
     CALLS[trained] = request.call("train", folds=folds)
     for message in [*trained.fit.warnings, *(found["text"] for found in trained.record["findings"])]:
@@ -82,9 +83,10 @@ def train(
 
 
 def train_on(
-    dataset: Dataset, recipe: Recipe, dealer: Dealer | None = None, folds: int | None = None
+    dataset: Dataset, recipes: Sequence[Recipe], dealer: Dealer | None = None, folds: int | None = None
 ) -> Model:
-    """Score the recipe on held-out rows, then fit it on all."""
+    """Score the recipes on held-out rows, then fit the best on all."""
+    recipe = recipes[0]
     record: dict[str, Any] = {
         "rows": dataset.rows,
         "rows_learned": dataset.rows,
@@ -97,8 +99,8 @@ def train_on(
         record["notes"].append("There are too few rows to hold any out, so the model has no score.")
         model = finished(fit_model(dataset, recipe))
     else:
-        model, record["scores"] = holdout.trial(dataset, recipe)
-        record["baseline"] = holdout.baseline(finished(model).fit.goal)
+        recipe, model = best_trial(recipes, dataset, holdout, record)
+        record["baseline"] = holdout.baseline(model.fit.goal)
         evidence = examine(dataset, recipe, holdout, model.fit, record)
         if holdout.negligible:
             record["rows_learned"] -= record["scores"]["rows"]

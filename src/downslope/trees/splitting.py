@@ -114,7 +114,7 @@ def _best_cut(
         else:
             gain = pull_left * pull_left * mass_right + pull_right * pull_right * mass_left
             gain /= mass_left * mass_right
-        ranked = (np.float64(gain * np.pi).view(np.int64) | CUT_BITS) - cut
+        ranked = (signed(np.float64(gain * np.pi).view(np.int64)) | CUT_BITS) - cut
         best = max(best, ranked if allowed else 0)
     return best
 
