@@ -195,8 +195,8 @@ class Table:
         own = [name for name in readers if name not in self._folder_columns]
         for number, (part, at) in enumerate(zip(self._parts, self._positions, strict=True)):
             file = part.file.name
-            floats = partial(_plain_floats, {at[name]: readers[name] for name in own}, file)
-            with closing(part.batches([at[name] for name in own], max(batch_bytes, 16), floats)) as source:
+            numeric = partial(_numeric, {at[name]: readers[name] for name in own}, file)
+            with closing(part.batches([at[name] for name in own], max(batch_bytes, 16), numeric)) as source:
                 for cells in (cells for cells in source if cells.rows):
                     columns = dict(zip(own, cells.columns, strict=True))
                     for name in own:
@@ -217,8 +217,8 @@ def _frame(columns: list[pl.Series], rows: int) -> pl.DataFrame:
     return pl.DataFrame(columns) if columns else pl.DataFrame(height=rows)
 
 
-def _plain_floats(readers: Mapping[int, TextColumn], file: str) -> list[int]:
-    return [position for position, reader in readers.items() if reader.takes_floats(file)]
+def _numeric(readers: Mapping[int, TextColumn], file: str) -> list[int]:
+    return [position for position, reader in readers.items() if reader.takes_numbers(file)]
 
 
 def _place(part: Part, cells: Cells, row: int) -> str:

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 
 import polars as pl
 
 from downslope.data.reading.columns.booleans import Booleans
 from downslope.data.reading.columns.dates import Dates, Times
 from downslope.data.reading.columns.labels import Labels
-from downslope.data.reading.columns.numbers import POINT, Numbers
+from downslope.data.reading.columns.numbers import COMMA, Numbers
 from downslope.data.reading.columns.spelling import PADDING, is_missing_word, looks_like_value
 from downslope.data.reading.columns.survey import MOST_STRAYS_KEPT, Batch, Parsed, Survey
 from downslope.data.reading.hints import Hint
@@ -60,31 +61,29 @@ class TextColumn:
             return None
         return self.meaning, self.dtype, (self.meaning or self.labels).revision
 
-    def takes_floats(self, file: str) -> bool:
-        """Whether the format may parse the next cells itself, with nothing lost."""
-        numbers = self.meaning
-        if not isinstance(numbers, Numbers) or numbers.whole or not numbers.plain:
+    def takes_numbers(self, file: str) -> bool:
+        """Whether the format may parse the next cells itself if they are plain numbers."""
+        numbers = self.surveys[0] if self.surveys else None
+        if not isinstance(numbers, Numbers) or numbers.choice(file) == COMMA:
             return False
-        return numbers.choice(file) == POINT and not self.brief.options.missing and not numbers.misfits
+        return self.meaning is numbers or not (numbers.fits or numbers.misfits)
 
     def observe(self, given: Batch) -> None:
         batch = self._without_missing(given)
         parsed: dict[Survey, Parsed] = {}
         self._last = given, batch, parsed
+        is_text = batch.cells.dtype == pl.String
         counts = None
-        if batch.cells.dtype == pl.String and self.meaning is None and not self._starts_with_values(batch):
+        if is_text and self.meaning is None and not self._starts_with_values(batch):
             counts = self._observe_labels(batch)
-        if counts is not None and self._are_words(counts):
-            words = {cell: count for cell, count in counts.items() if not is_missing_word(cell)}
-            total = sum(words.values())
-            if len(words) > MOST_STRAYS_KEPT:
-                words = {cell: words[cell] for cell in sorted(words)[:MOST_STRAYS_KEPT]}
-            for survey in self.surveys:
-                survey.add_strays(batch, words, total)
-        else:
+        if counts is None or not self._are_words(counts):
             self._run_surveys(batch, parsed)
+        elif self.surveys:
+            words = {cell: counts[cell] for cell in sorted(counts) if not is_missing_word(cell)}
+            for survey in self.surveys:
+                survey.add_strays(batch, dict(islice(words.items(), MOST_STRAYS_KEPT)), sum(words.values()))
         self._decide()
-        if counts is None and self.meaning is None and batch.cells.dtype == pl.String:
+        if counts is None and self.meaning is None and is_text:
             self._observe_labels(batch)
         elif counts is None:
             self.labels.saw_every_cell = False
@@ -164,8 +163,10 @@ class TextColumn:
         batch, parsed = last[1:] if last and last[0] is given else (self._without_missing(given), {})
         if self.meaning is None:
             return self.labels.convert(batch.cells.cast(pl.String)).cast(self.dtype)
-        values = self.meaning.convert(batch, parsed.get(self.meaning)).cast(self.dtype)
-        return without_numbers(values, self.brief.options.missing)
+        values, dtype = self.meaning.convert(batch, parsed.get(self.meaning)), self.dtype
+        return without_numbers(
+            values if values.dtype == dtype else values.cast(dtype), self.brief.options.missing
+        )
 
     def _without_missing(self, batch: Batch) -> Batch:
         if not self.brief.options.missing or batch.cells.dtype != pl.String:

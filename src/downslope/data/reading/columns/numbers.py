@@ -1,5 +1,6 @@
 """Numbers: plain, or with a decimal comma, thousands marks, a currency, a percent sign or a unit."""
 
+import math
 import re
 
 import polars as pl
@@ -12,7 +13,7 @@ POINT, COMMA = 0, 1
 _WHOLE = "[0-9]*|[1-9][0-9]{0,2}(?:[' ][0-9]{3})+"
 _EXPONENT = "(?:[eE][-+]?[0-9]+)?"
 _WITH_POINT = rf"^(?:{_WHOLE}|[1-9][0-9]{{0,2}}(?:,[0-9]{{2,3}})*,[0-9]{{3}})(?:\.[0-9]*)?{_EXPONENT}$"
-_WITH_COMMA = rf"^(?:{_WHOLE}|[1-9][0-9]{{0,2}}(?:\.[0-9]{{3}})+)(?:,[0-9]+)?{_EXPONENT}$"
+_WITH_COMMA = rf"^(?:{_WHOLE}|[1-9][0-9]{{0,2}}(?:\.[0-9]{{3}})+)(?:,[0-9]*)?{_EXPONENT}$"
 _CODE = re.compile(r"[A-Z]{1,3}-?\d[\w.]*|\d+[A-Z]{1,2}")
 _CALENDAR = re.compile("day|dd|doy|week|month|mnth|mon|mm|year|yy|time|hour|hr|hh|minute|min|second|sec")
 _VARIED = 20
@@ -26,33 +27,30 @@ class Numbers(Survey):
     def __init__(self, name: str, given: str | None, hint: str | None, whole: bool = True) -> None:
         super().__init__(given, hint)
         self.whole = whole
-        self.plain = False
-        """Whether the last cells needed nothing but a cast."""
         self._may_be_padded = any(map(_CALENDAR.fullmatch, words_of(name)))  # 07 is July, not a code
+        self._overflows = False
         self._code: Example | None = None
-        self._distinct: set[float] = set()
+        self._distinct: set[float | None] = set()
         self._units: dict[str, str] = {}
         self._marks: set[str] = set()
         self._large_without_unit = False
 
     @property
     def dtype(self) -> pl.DataType:
-        return pl.Int64() if self.whole else pl.Float64()
+        return pl.Int64() if self.whole and not self._overflows else pl.Float64()
 
     def parse(self, cells: pl.Series, convention: int | None) -> Parsed:
-        self.plain = True
         if cells.dtype != pl.String:
             return Parsed(_without_nan(cells))
+        if convention == COMMA and not cells.str.contains(".", literal=True).any():
+            values = self._cast(cells.str.replace(",", ".", literal=True))
+            if values.null_count() == cells.null_count():
+                return Parsed(values)
         values = self._cast(cells)
         rows = _unread(cells, values)
-        if rows is not None:
-            self.plain = False
-            if cells.gather(rows).str.contains(f"^[{PADDING}]|[{PADDING}]$").any():
-                cells = cells.str.strip_chars(PADDING)
-                values = self._cast(cells)
-            if convention == COMMA and not cells.str.contains(".", literal=True).any():
-                values = self._cast(cells.str.replace(",", ".", literal=True))
-                convention = POINT  # none is left in doubt
+        if rows is not None and cells.gather(rows).str.contains(f"^[{PADDING}]|[{PADDING}]$").any():
+            cells = cells.str.strip_chars(PADDING)
+            values = self._cast(cells)
             rows = _unread(cells, values)
         second = None
         if values.dtype == pl.Float64 and convention != POINT:
@@ -99,32 +97,35 @@ class Numbers(Survey):
         return Parsed(first, second)
 
     def learn(self, batch: Batch, values: pl.Series) -> None:
-        if not values.count():
+        if values.null_count() == len(values):
             return
         cells = batch.cells
         if self.whole and self._code is None and cells.dtype == pl.String:
             self._code = self._find_code(batch, values)
             if self._code and values.dtype == pl.Float64:
+                self._overflows = True
                 return
         self.whole &= values.dtype == pl.Int64
-        if len(self._distinct) <= _VARIED:
-            self._distinct.update(
-                (values if self.misfits else values.head(200)).unique().drop_nulls().head(50)
+        if not self._large_without_unit:
+            bare = (
+                values.filter(~cells.str.contains("%"))
+                if "%" in self._units and cells.dtype == pl.String
+                else values
             )
-        if "%" in self._units and not self._large_without_unit:
-            bare = values if cells.dtype != pl.String else values.filter(~cells.str.contains("%"))
-            self._large_without_unit = bool((bare.abs() > 1).any())
+            self._large_without_unit = any(abs(v or 0) > 1 for v in bare[:50].to_list())
+        if len(self._distinct) <= _VARIED:
+            self._distinct.update((values.unique() if self.misfits else values)[:200].to_list())
 
     def _find_code(self, batch: Batch, values: pl.Series) -> Example | None:
         """A cell such as 007, or one of more digits than a number can keep."""
-        cells = batch.cells if self.plain else batch.cells.str.strip_chars(PADDING)
+        cells = batch.cells
         if values.dtype == pl.Float64:
-            long = cells.head(200).str.contains("^[0-9]{16,}$")
+            long = cells.head(200).str.contains("^ *[0-9]{16,} *$")
             is_long = long.any() and (long | is_missing(cells.head(200))).all()
             return batch.example(long.arg_true()[0]) if is_long else None
         if self._may_be_padded:
             return None
-        padded = (cells.str.starts_with("0") & (cells.str.len_bytes() > 1) & values.is_not_null()).arg_true()
+        padded = (cells.str.contains("^ *0[0-9]") & values.is_not_null()).arg_true()
         return batch.example(padded[0]) if len(padded) else None
 
     def suits(self) -> bool:
@@ -145,7 +146,7 @@ class Numbers(Survey):
             return "mixed units, as in " + " and ".join(
                 f'"{cell}"' for cell in list(self._units.values())[:2]
             )
-        if self._large_without_unit:
+        if self._large_without_unit and "%" in self._units:
             return f'percentages such as "{self._units["%"]}" among numbers above 1'
         return None
 
@@ -176,7 +177,7 @@ def _unread(cells: pl.Series, values: pl.Series) -> pl.Series | None:
 
 
 def _without_nan(values: pl.Series) -> pl.Series:
-    return values.fill_nan(None) if values.is_nan().any() else values
+    return values.fill_nan(None) if math.isnan(values.sum()) else values
 
 
 def _read(digits: pl.Series, convention: int, percent: pl.Series | None = None) -> pl.Series:

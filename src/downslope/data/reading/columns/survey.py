@@ -114,7 +114,14 @@ class Survey(ABC):
 
     def observe(self, batch: Batch) -> Parsed:
         cells, votes = batch.cells, self.votes[batch.file]
-        if self.conventions and len(cells) > _FIRST_CELLS and self._shown(votes) is None:
+        if cells.dtype.is_float():  # the format has parsed them, with a decimal point
+            votes.counts[0] += len(cells)
+        elif (
+            cells.dtype == pl.String
+            and self.conventions
+            and len(cells) > _FIRST_CELLS
+            and self._shown(votes) is None
+        ):
             self._count_votes(batch, self.parse(cells.head(_FIRST_CELLS), None))
         parsed = self.parse(cells, self._shown(votes))
         self._count_votes(batch, parsed)
@@ -144,7 +151,7 @@ class Survey(ABC):
 
     def convert(self, batch: Batch, parsed: Parsed | None = None) -> pl.Series:
         parsed = parsed or self.parse(batch.cells, self._shown(self.votes[batch.file]))
-        return parsed.values(self.choice(batch.file) or 0).cast(self.dtype)
+        return parsed.values(self.choice(batch.file) or 0)
 
     def choice(self, file: str) -> int | None:
         """The convention of a file, if anything settles it."""
@@ -161,7 +168,7 @@ class Survey(ABC):
         for file, votes in self.votes.items():
             if votes.doubt and self.choice(file) is None:
                 found = f'Column "{name}" has {votes.doubt}, which can be read in two ways'
-                if votes.examples:
+                if len(votes.examples) == 2:
                     return f"{found}, and both are in use: see {votes.examples[0]} and {votes.examples[1]}."
                 return f"{found}, and no other cell shows which."
         return None

@@ -7,7 +7,7 @@ from operator import add
 
 import polars as pl
 
-from downslope.data.reading.formats.part import Cells, Part, PlainFloats, Request
+from downslope.data.reading.formats.part import Cells, Numeric, Part, Request
 from downslope.data.reading.inputs import InputFile
 from downslope.runtime.errors import DownslopeError
 
@@ -30,7 +30,7 @@ class Columnar(Part):
         self.names, self.dtypes = schema.names(), schema.dtypes()
 
     def batches(
-        self, positions: Sequence[int], batch_bytes: int, plain_floats: PlainFloats
+        self, positions: Sequence[int], batch_bytes: int, numeric: Numeric
     ) -> Generator[Cells, None, None]:
         step = max(1, batch_bytes // (8 * len(self.names)))
         for start in range(0, self._rows, step * _BATCHES_A_READ):

@@ -1,7 +1,7 @@
 """CSV and its relatives. Polars parses every chunk that is regular, and a careful splitter the others."""
 
 import re
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Sequence
 from contextlib import closing, suppress
 from functools import cache
 from itertools import islice
@@ -12,7 +12,8 @@ import polars as pl
 from downslope.data.reading.ahead import ahead
 from downslope.data.reading.formats.dialect import OpenQuoteError, Row, find_dialect, sample_rows
 from downslope.data.reading.formats.grid import Block, Grid, is_blank
-from downslope.data.reading.formats.part import Cells, PlainFloats, Request
+from downslope.data.reading.formats.part import Cells, Numeric, Request
+from downslope.data.reading.formats.plain import PlainColumns
 from downslope.data.reading.formats.text import Chunk, Text, count_byte
 from downslope.data.reading.limits import MOST_ROW_BYTES
 from downslope.runtime.errors import DownslopeError
@@ -50,12 +51,20 @@ class Delimited(Grid):
         if skipped:
             self.remark("above the data skipped", 1, skipped)
         self.lay_out(rows, request)
+        names = self.layout.header and self.layout.header.cells
+        body = [
+            cells
+            for line, cells in rows
+            if line >= self.layout.first_line and len(cells) == self.layout.width and cells != names
+        ]
+        self._plain = PlainColumns(body, self.separator == "," and self.habits.decimal != ",")
+        self._misjudged = False
         if (header := self.layout.header) and self.layout.first_line == header.line + 1:
             breaks = sum(cell.count("\n") for row in rows if row.line == header.line for cell in row.cells)
             self.layout = self.layout._replace(first_line=header.line + breaks + 1)
 
     def batches(
-        self, positions: Sequence[int], batch_bytes: int, plain_floats: PlainFloats
+        self, positions: Sequence[int], batch_bytes: int, numeric: Numeric
     ) -> Generator[Cells, None, None]:
         self.start_pass()
         size = max(batch_bytes, min(_LEAST_BYTES_A_COLUMN * (self.layout.width - 500), _MOST_BATCH_BYTES))
@@ -63,60 +72,61 @@ class Delimited(Grid):
         if self.unnamed:
             needed = set(range(self.layout.width))
         line, unfinished = self.layout.first_line, b""
-        with closing(ahead(self.text.chunks(size, self._prefix))) as chunks:
-            for data, last in self._past_header(chunks):
+        with closing(ahead(self.text.chunks(size, self._prefix, line - 1))) as chunks:
+            for data, last in chunks:
                 if unfinished:
                     data = b"".join((self._prefix, unfinished, memoryview(data)[len(self._prefix) :]))
-                data, unfinished = (data, b"") if last else self._whole_rows(data)
-                floats = {self.kept[position] for position in plain_floats()}
-                block = self._quick_block(Chunk(data, last), line, needed, floats)
+                data, unfinished, is_even = self._whole_rows(data, last)
+                numbers = {self.kept[position] for position in numeric()}
+                block = self._quick_block(Chunk(data, last), line, needed, numbers) if is_even else None
                 if block is None:
                     block, cut = self._careful_block(Chunk(data, last), line)
                     data, unfinished = data[:cut], data[cut:] + unfinished
-                line += count_byte(data, "\n") - 1
+                line += count_byte(data, "\n") - 1 if self._is_quoted(data) else block.rows
                 if len(unfinished) > MOST_ROW_BYTES:
                     raise self._unclosed(line)
                 if len(block.columns) == self.layout.width and block.columns[self.kept[-1]].has_nulls():
                     needed = set(block.columns)  # it would be asked for again in every chunk
-                yield self.tidied(block, positions)
+                cells = self.tidied(block, positions)
+                if self._misjudged and not last:
+                    self._plain.reconsider(
+                        dict(zip((self.kept[p] for p in positions), cells.columns, strict=True))
+                    )
+                self._misjudged = False
+                yield cells
         self.decisions["encoding"] = self.text.encoding or "utf-8"
 
-    def _past_header(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        lines = self.layout.first_line - 1
-        for data, last in chunks:
-            start = len(self._prefix)
-            while lines and start < len(data):
-                start, lines = data.find(b"\n", start) + 1 or len(data), lines - 1
-            yield Chunk(data if start == len(self._prefix) else self._prefix + data[start:], last)
+    def _is_quoted(self, data: bytes) -> bool:
+        return self.dialect.quote is not None and self.dialect.quote.encode() in data
 
-    def _whole_rows(self, data: bytes) -> tuple[bytes, bytes]:
-        """Set aside a last row whose quoted cell seems to go on in the next chunk."""
-        quote = self.dialect.quote
-        if quote is None or quote.encode() not in data or count_byte(data, quote) % 2 == 0:
-            return data, b""
+    def _whole_rows(self, data: bytes, last: bool) -> tuple[bytes, bytes, bool]:
+        """Set aside a last row whose quoted cell seems to go on, and say if the other quotes pair up."""
+        quote = str(self.dialect.quote)
+        if not self._is_quoted(data) or count_byte(data, quote) % 2 == 0:
+            return data, b"", True
         end, quotes = len(data), 0
-        for _ in range(1000):
+        for _ in range(0 if last else 1000):
             start = data.rfind(b"\n", 0, end - 1) + 1
             quotes += data.count(quote.encode(), start, end)
             if quotes % 2:
-                return data[:start], data[start:]
+                return data[:start], data[start:], True
             if (end := start) <= len(self._prefix):
                 break
-        return data, b""
+        return data, b"", False
 
     def _quick_block(
-        self, chunk: Chunk, line: int, needed: Collection[int], floats: Collection[int]
+        self, chunk: Chunk, line: int, needed: Collection[int], numbers: Collection[int]
     ) -> Block | None:
         """The chunk as Polars reads it, if every row provably has the right number of cells."""
         data, width = chunk.data, self.layout.width
-        quoted = self.dialect.quote is not None and self.dialect.quote.encode() in data
-        if not self.dialect.is_standard or (quoted and count_byte(data, str(self.dialect.quote)) % 2):
+        quoted = self._is_quoted(data)
+        if not self.dialect.is_standard:
             return None
         # The last chunk is read whole, since totals and footnotes show only in whole rows.
         wanted = range(width) if quoted or chunk.last else sorted(needed)
-        columns = self._parsed(data, wanted, floats, quoted)
+        columns = self._parsed(data, wanted, numbers, quoted)
         if columns and len(columns) < width and is_blank(columns[self.kept[-1]]).any():
-            columns = self._parsed(data, range(width), floats, quoted)
+            columns = self._parsed(data, range(width), numbers, quoted)
         if columns is None or not self._is_regular(data, columns, quoted):
             return None
         rows = len(columns[self.kept[-1]])
@@ -128,25 +138,29 @@ class Delimited(Grid):
             starts = [row.line for row in sample_rows(self.dialect, data.decode(), rows + 1)[1:]]
             return [line + start - 2 for start in starts] + [line] * (rows - len(starts))
 
-        return Block(columns, lambda row: lines()[row], chunk.last)
+        block = Block(columns, lambda row: lines()[row], chunk.last)
+        if self._plain.missing and numbers and self.empty_rows(block).any():
+            return self._quick_block(chunk, line, needed, ())  # a row of "NA" is not an empty row
+        return block
 
     def _parsed(
-        self, data: bytes, wanted: Sequence[int], floats: Collection[int], quoted: bool
+        self, data: bytes, wanted: Sequence[int], numbers: Collection[int], quoted: bool
     ) -> dict[int, pl.Series] | None:
-        width = self.layout.width
-        for numeric in [floats, ()] if floats else [()]:
+        labels, text = self._labels, pl.String()
+        plain = self._plain.within(data, self.dialect.separator, numbers)
+        for dtypes in [plain, {}] if plain else [{}]:
+            missing = {labels[at]: word for at, word in self._plain.missing.items() if at in dtypes}
             with suppress(pl.exceptions.PolarsError):
                 frame = pl.read_csv(
                     data,
-                    schema={
-                        label: pl.Float64 if at in numeric else pl.String
-                        for at, label in enumerate(self._labels)
-                    },
-                    columns=list(wanted) if len(wanted) < width else None,
+                    schema={label: dtypes.get(at, text) for at, label in enumerate(labels)},
+                    null_values=missing or None,
+                    columns=list(wanted) if len(wanted) < len(labels) else None,
                     separator=self.dialect.separator,
                     quote_char=self.dialect.quote if quoted else None,
                 )
                 return dict(zip(wanted, frame.get_columns(), strict=True))
+            self._misjudged = True
         return None
 
     def _is_regular(self, data: bytes, columns: dict[int, pl.Series], quoted: bool) -> bool:

@@ -56,7 +56,7 @@ class Grid(Part):
 
     def tidied(self, block: Block, positions: Sequence[int]) -> Cells:
         """The block's data rows. Every other row is counted in a remark."""
-        empty = self._empty_rows(block)
+        empty = self.empty_rows(block)
         headers = self._repeated_headers(block)
         captions = self._captions(block, empty, headers)
         dropped = empty | headers | captions
@@ -83,8 +83,10 @@ class Grid(Part):
             [column.gather(rows) for column in columns], len(rows), lambda row: block.line(int(rows[row]))
         )
 
-    def _empty_rows(self, block: Block) -> np.ndarray:
+    def empty_rows(self, block: Block) -> np.ndarray:
         empty = np.zeros(block.rows, bool)
+        if any(column.dtype != pl.String and not column.has_nulls() for column in block.columns.values()):
+            return empty
         rows = np.flatnonzero(is_blank(block.columns[self.kept[-1]]))
         for column in block.columns.values():
             if not len(rows):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from downslope.data.reading.formats.part import Cells, Part, PlainFloats, Request
+from downslope.data.reading.formats.part import Cells, Numeric, Part, Request
 from downslope.data.reading.formats.text import Text, count_byte
 from downslope.runtime.errors import DownslopeError
 
@@ -46,7 +46,7 @@ class JsonLines(Part):
         self.decisions = {"format": "JSON Lines", "encoding": text.encoding or "utf-8"}
 
     def batches(
-        self, positions: Sequence[int], batch_bytes: int, plain_floats: PlainFloats
+        self, positions: Sequence[int], batch_bytes: int, numeric: Numeric
     ) -> Generator[Cells, None, None]:
         schema = _as_text(self._keys)
         for data, line in self._chunks(batch_bytes):

@@ -15,8 +15,8 @@ from downslope.data.reading.limits import MOST_COLUMNS
 from downslope.data.reading.options import ReadOptions
 from downslope.runtime.errors import DownslopeError
 
-PlainFloats = Callable[[], Collection[int]]
-"""Says which columns have lately held nothing but plain decimals, which a format may then parse itself."""
+Numeric = Callable[[], Collection[int]]
+"""Says, at any moment, in which columns a format may parse plain numbers itself."""
 
 
 class Request(NamedTuple):
@@ -63,7 +63,7 @@ class Part(ABC):
 
     @abstractmethod
     def batches(
-        self, positions: Sequence[int], batch_bytes: int, plain_floats: PlainFloats
+        self, positions: Sequence[int], batch_bytes: int, numeric: Numeric
     ) -> Generator[Cells, None, None]: ...
 
     def place(self, line: int) -> str:

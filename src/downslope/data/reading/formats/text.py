@@ -15,6 +15,8 @@ from downslope.runtime.errors import DownslopeError
 
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 _SAMPLE_BYTES = 1 << 18
+_SHORTEST_END = 1 << 16
+_CACHED_BYTES = 1 << 18
 _LONE_RETURN = re.compile(rb"\r\r\n|\r(?!\n)")
 
 
@@ -38,18 +40,23 @@ class Text:
         with closing(self.chunks(size)) as chunks:
             return next(chunks)
 
-    def chunks(self, size: int, prefix: bytes = b"") -> Generator[Chunk, None, None]:
-        """At least one chunk of about `size` bytes, each after `prefix`. Only the last may end mid-line."""
+    def chunks(self, size: int, prefix: bytes = b"", skip: int = 0) -> Generator[Chunk, None, None]:
+        """Chunks of about `size` bytes, each after `prefix`, from past the first `skip` lines.
+
+        There is at least one, and only the last may end mid-line.
+        """
         rest = b""
         for block, last in self._decoded(size):
-            if last:
-                yield Chunk(_with_line_feeds(b"".join((prefix, rest, block))), True)
-                return
             # A return that ends the block may be half of a Windows line end.
-            cut = block.rfind(b"\n") + 1 or block.rstrip(b"\r").rfind(b"\r") + 1
-            if cut:
-                yield Chunk(_with_line_feeds(b"".join((prefix, rest, memoryview(block)[:cut]))), False)
-                rest = b""
+            cut = len(block) if last else block.rfind(b"\n") + 1 or block.rstrip(b"\r").rfind(b"\r") + 1
+            if cut or last:
+                data = _with_line_feeds(b"".join((prefix, rest, memoryview(block)[:cut])))
+                start, rest = len(prefix), b""
+                while skip and start < len(data):
+                    start, skip = data.find(b"\n", start) + 1 or len(data), skip - 1
+                yield Chunk(
+                    data if start == len(prefix) else b"".join((prefix, memoryview(data)[start:])), last
+                )
             rest += block[cut:]
             if len(rest) > MOST_ROW_BYTES:
                 raise DownslopeError(
@@ -74,7 +81,7 @@ class Text:
     def _blocks(self, size: int) -> Iterator[tuple[bytes, bool]]:
         with self.file.open() as stream:
             block = stream.read(size)
-            while len(following := stream.read(size)) == size:
+            while len(following := stream.read(size)) >= min(size, _SHORTEST_END):
                 yield block, False
                 block = following
         # A short end joins the block before it, so that a table's footer is seen beside its rows.
@@ -113,7 +120,7 @@ class Text:
 
 def count_byte(data: bytes, character: str) -> int:
     """Several times as fast as `bytes.count`."""
-    codes, step = np.frombuffer(data, np.uint8), 1 << 19
+    codes, step = np.frombuffer(data, np.uint8), _CACHED_BYTES
     return sum(
         int(np.count_nonzero(codes[at : at + step] == ord(character))) for at in range(0, len(data), step)
     )
@@ -124,7 +131,6 @@ def _with_line_feeds(data: bytes) -> bytes:
     if b"\r" not in data:
         return data
     codes = np.frombuffer(data, np.uint8)
-    after = np.flatnonzero(codes == ord("\r")) + 1
-    if after[-1] < len(data) and (codes[after] == ord("\n")).all():
-        return data
-    return _LONE_RETURN.sub(b"\n", data)
+    pieces = (codes[at : at + _CACHED_BYTES + 1] for at in range(0, len(data), _CACHED_BYTES))
+    lone = (((piece[:-1] == ord("\r")) & (piece[1:] != ord("\n"))).any() for piece in pieces)
+    return _LONE_RETURN.sub(b"\n", data) if data.endswith(b"\r") or any(lone) else data

@@ -9,7 +9,7 @@ import polars as pl
 
 from downslope.data.reading.formats.dialect import Row
 from downslope.data.reading.formats.grid import Block, Grid
-from downslope.data.reading.formats.part import Cells, PlainFloats, Request, matching
+from downslope.data.reading.formats.part import Cells, Numeric, Request, matching
 from downslope.data.reading.inputs import InputFile
 from downslope.data.reading.limits import MOST_SHEET_CELLS, MOST_WORKBOOK_BYTES
 from downslope.runtime.errors import DownslopeError, listing, suggestion
@@ -91,7 +91,7 @@ class Workbook(Grid):
         return name, _load(reader, name, "string")
 
     def batches(
-        self, positions: Sequence[int], batch_bytes: int, plain_floats: PlainFloats
+        self, positions: Sequence[int], batch_bytes: int, numeric: Numeric
     ) -> Generator[Cells, None, None]:
         self.start_pass()
         first = self.layout.first_line

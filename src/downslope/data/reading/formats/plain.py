@@ -1,0 +1,74 @@
+"""The columns of a text file that Polars may parse as numbers itself, which is the fast way."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+import polars as pl
+
+from downslope.data.reading.columns.spelling import MISSING_VALUES
+
+_WHOLE = re.compile(r"(?: *+(?:[-+]?(?:0|[1-9][0-9]{0,17}))?\n)*+")
+_DECIMAL = re.compile(r"(?: *+(?:[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?)?\n)*+")
+_SURE_POINT = re.compile(r"\.(?![0-9]{3}\n)|(?<![0-9])0?\.|[0-9]{4}\.")  # not 1.234, which may be thousands
+_SAMPLE_ROWS = 300
+
+
+class PlainColumns:
+    """Guessed from the first rows. A wrong guess costs one more parse of a chunk, and is not repeated."""
+
+    def __init__(self, rows: Sequence[Sequence[str]], point_is_usual: bool) -> None:
+        self.dtypes: dict[int, pl.DataType] = {}
+        self.missing: dict[int, str] = {}
+        """Polars takes one word a column."""
+        self._point_is_usual = point_is_usual
+        self._zeros_lead = False
+        if rows:
+            for at, cells in enumerate(zip(*rows[:_SAMPLE_ROWS], strict=True)):
+                self._judge(at, set(cells))
+
+    def _judge(self, at: int, cells: set[str]) -> None:
+        known = self.dtypes.pop(at, None)
+        words = {cell for cell in cells if cell.lower() in MISSING_VALUES} - {"", self.missing.get(at)}
+        if len(words) + (at in self.missing) > 1:
+            return
+        if words:
+            self.missing[at] = words.pop()
+        text = "".join(f"{cell}\n" for cell in cells if cell != self.missing.get(at))
+        if known is None and not text.strip():
+            return
+        if _WHOLE.fullmatch(text):
+            self.dtypes[at] = known or pl.Int64()
+        elif _DECIMAL.fullmatch(text) and "." in text and (self._point_is_usual or _SURE_POINT.search(text)):
+            self.dtypes[at] = pl.Float64()
+
+    def reconsider(self, columns: Mapping[int, pl.Series]) -> None:
+        """Learn from a chunk that had to be read as text."""
+        for at, cells in columns.items():
+            if at in self.dtypes and cells.dtype == pl.String:
+                unread = cells.filter(cells.cast(self.dtypes[at], strict=False).is_null()).drop_nulls()
+                if len(unread):
+                    self._judge(at, set(unread.unique(maintain_order=True).head(100)))
+
+    def within(self, data: bytes, separator: str, allowed: Collection[int]) -> dict[int, pl.DataType]:
+        """Those that lose nothing by being parsed in this chunk: as a number, 007 would pass for 7."""
+        dtypes = {at: dtype for at, dtype in self.dtypes.items() if at in allowed}
+        floats: dict[int, pl.DataType] = {at: dtype for at, dtype in dtypes.items() if dtype.is_float()}
+        if len(floats) < len(dtypes):
+            self._zeros_lead = self._zeros_lead or _has_leading_zero(data, separator)
+        return floats if self._zeros_lead else dtypes
+
+
+def _has_leading_zero(data: bytes, separator: str) -> bool:
+    codes, step = np.frombuffer(data, np.uint8), 1 << 18
+    for start in range(0, len(codes), step):
+        piece = codes[start : start + step + 2]
+        # Line ends, tabs, spaces, quotes and commas all come before the minus sign in ASCII.
+        found = piece[:-2] < ord("-")
+        if separator >= "-":
+            found |= piece[:-2] == ord(separator)
+        found &= piece[1:-1] == ord("0")
+        found &= piece[2:] - ord("0") < 10
+        if found.any():
+            return True
+    return False
