@@ -110,15 +110,15 @@ def _of_labels(summary: Summary, asked: str | None) -> Column:
     labels, present = summary.values.sort(), summary.rows - summary.missing
     if len(labels) == 1 and not summary.missing:
         return Column(summary.name, "unused", "constant")
-    varied = len(labels) >= max(FEWEST_TO_JUDGE, present / 5) and not (asked or summary.declared)
+    varied = summary.distinct >= max(FEWEST_TO_JUDGE, present / 5) and not (asked or summary.declared)
     if varied or asked == "text":
         some = labels.gather_every(len(labels) // 1000 + 1)
         words = some.str.count_matches(r"\S+").sum() / len(some)
         if words >= WORDS_OF_TEXT or asked == "text":
-            buckets = 2 ** math.ceil(math.log2(max(float(words) * len(labels) / 2, FEWEST_BUCKETS)))
+            buckets = 2 ** math.ceil(math.log2(max(float(words) * summary.distinct / 2, FEWEST_BUCKETS)))
             return Column(
                 summary.name, "text", has_missing=summary.missing > 0, buckets=min(buckets, MOST_BUCKETS)
             )
-        if len(labels) >= 0.95 * present:
+        if summary.distinct >= 0.95 * present:
             return Column(summary.name, "unused", "looks like an id")
     return Column(summary.name, "category", has_missing=summary.missing > 0, levels=tuple(labels.to_list()))

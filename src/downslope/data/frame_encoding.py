@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from downslope.data.columns import Column
+from downslope.data.drafts import Coded, Draft, side_by_side
 from downslope.data.inputs import as_frame, as_table, check_width, is_sparse, refuse_rows
 from downslope.data.layout import Feature, Layout, Part
 from downslope.data.reading import Kind, type_frame
@@ -16,7 +17,6 @@ from downslope.data.summaries import MICROSECONDS, as_microseconds, as_numbers, 
 from downslope.parts.rows import UNKNOWN, Rows
 from downslope.runtime.errors import DownslopeError, listing, suggestion
 
-TILE_ROWS = 4096  # interleaving columns a tile at a time stays in the cache
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,32 +86,48 @@ class FrameEncoder:
 
     def encode_typed(self, frame: pl.DataFrame, row_numbers: np.ndarray | None = None) -> Rows:
         """For a frame whose text is already typed. `row_numbers` are for messages."""
-        numbers, codes, texts = [], [], []
+        cells: dict[str, Coded | pl.Series] = {name: frame[name] for name in self.kinds}
+        return self.encode_draft(Draft(np.empty((frame.height, 0)), {}, cells), row_numbers)
+
+    def encode_draft(self, draft: Draft, row_numbers: np.ndarray | None = None) -> Rows:
+        numbers, codes, texts = {}, [], []
         for column in self.columns:
             if column.kind != "unused":
-                number, own_codes = _encode(column, frame[column.name])
+                number, own_codes, cells = _encode_drafted(column, draft)
                 codes += own_codes
                 if number is not None:
-                    refuse_rows(
-                        np.isinf(number), number, f'Column "{column.name}" must not be infinite', row_numbers
-                    )
-                    numbers.append(number)
+                    numbers[column.name] = number
                 if column.buckets:
-                    texts.append(as_text(frame[column.name]))
+                    texts.append(as_text(cells.cells() if isinstance(cells, Coded) else cells))
+        laid_out = list(numbers) == list(draft.positions)
+        matrix = draft.numbers if laid_out else side_by_side(list(numbers.values()), draft.size, np.float64)
+        for name, number in numbers.items() if np.isinf(matrix).any() else ():
+            refuse_rows(np.isinf(number), number, f'Column "{name}" must not be infinite', row_numbers)
         sparse = None
-        if texts and frame.height:
+        if texts and draft.size:
             from downslope.data.words import hashed_words
 
             sparse = hashed_words(texts, [text.levels for text in self.layout.words])
-        return Rows.of(
-            _side_by_side(numbers, frame.height, np.float64),
-            _side_by_side(codes, frame.height, np.uint32),
-            sparse,
-        )
+        return Rows.of(matrix, side_by_side(codes, draft.size, np.uint32), sparse)
 
 
 def _unnamed(table: pl.DataFrame) -> bool:
     return table.columns == [f"column_{j + 1}" for j in range(table.width)]
+
+
+def _encode_drafted(column: Column, draft: Draft) -> tuple[np.ndarray | None, list[np.ndarray], Any]:
+    """What `_encode` gives, and the column's cells. Coded labels are looked up once each."""
+    if column.name in draft.positions:
+        values = draft.numbers[:, draft.positions[column.name]]
+        if column.kind in ("number", "boolean"):
+            return values, [np.isnan(values)] if column.has_missing else [], None
+        cells: Coded | pl.Series = pl.Series(values, nan_to_null=True)  # a batch with no value has no type
+    else:
+        cells = draft.others[column.name]
+    if not isinstance(cells, Coded):
+        return *_encode(column, cells), cells
+    number, codes = _encode(column, cells.values)
+    return None if number is None else number.take(cells.codes), [own.take(cells.codes) for own in codes], cells
 
 
 def _encode(column: Column, cells: pl.Series) -> tuple[np.ndarray | None, list[np.ndarray]]:
@@ -169,12 +185,3 @@ def _with_missing(column: Column, codes: np.ndarray, cells: pl.Series) -> np.nda
     if column.has_missing and cells.null_count():
         return np.where(cells.is_null().to_numpy(), len(column.levels) + 1, codes)
     return codes
-
-
-def _side_by_side(columns: Sequence[np.ndarray], rows: int, dtype: type) -> np.ndarray:
-    table: np.ndarray = np.empty((rows, len(columns)), dtype)
-    for start in range(0, rows, TILE_ROWS):
-        tile = table[start : start + TILE_ROWS]
-        for j, column in enumerate(columns):
-            tile[:, j] = column[start : start + TILE_ROWS]
-    return table

@@ -5,6 +5,7 @@ this interface serves any place that blocks can live.
 """
 
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
@@ -21,6 +22,7 @@ class Source(ABC, Generic[Piece]):
     """Functions given to a source may run on any thread or machine: they take all they need with them."""
 
     threads: int
+    sample_bytes: float = math.inf  # the largest sample that may be copied to the caller
 
     @abstractmethod
     def __len__(self) -> int: ...

@@ -13,6 +13,7 @@ from downslope.runtime.errors import DownslopeError
 Form = Literal["number", "boolean", "date", "time", "label"]
 MICROSECONDS = {"date": 86_400_000_000, "time": 3_600_000_000}  # per unit of trend: a day, an hour
 MOST_MOMENTS = 20_000  # distinct dates or times that are worth a level each
+LABEL_BYTES, FEWEST_LABELS = 1 << 22, 1 << 11  # the bounds of a sample of one column's labels
 ID_WORDS = {"id", "ids", "key", "index", "idx", "uid", "pid", "rowid", "row", "no", "nr", "nbr", "unnamed"}
 
 
@@ -28,6 +29,7 @@ class Summary(NamedTuple):
     serial: bool = False  # named like an id, whole, and distinct within each batch
     zone: str | None = None
     declared: bool = False  # its type says that it is a category
+    halvings: int = 0  # `values` holds one in 2^halvings of the labels
 
     @classmethod
     def of(cls, column: pl.Series, as_labels: bool = False) -> "Summary":
@@ -38,26 +40,56 @@ class Summary(NamedTuple):
             return cls(name, "label", len(column), missing, values=values, declared=column.dtype == pl.Enum)
         if form in ("date", "time"):
             return _of_moments(column, form)
-        numbers = as_numbers(column)
-        present = len(numbers) - int(np.isnan(numbers).sum())
-        low, high = np.fmin.reduce(numbers, initial=math.inf), np.fmax.reduce(numbers, initial=-math.inf)
-        serial = _named_like_id(name) and present == len(numbers) == column.n_unique()
-        serial = serial and bool((numbers == np.floor(numbers)).all())
-        return cls(name, form, len(column), len(column) - present, float(low), float(high), serial=serial)
+        return cls.of_numbers(name, form, as_numbers(column))
+
+    @classmethod
+    def of_numbers(cls, name: str, form: Form, numbers: np.ndarray) -> "Summary":
+        missing, low, high = 0, numbers.min(initial=math.inf), numbers.max(initial=-math.inf)
+        if np.isnan(low):
+            missing = int(np.count_nonzero(np.isnan(numbers)))
+            low, high = np.fmin.reduce(numbers, initial=math.inf), np.fmax.reduce(numbers, initial=-math.inf)
+        serial = _named_like_id(name) and not missing and bool((numbers == np.floor(numbers)).all())
+        serial = serial and pl.Series(numbers).n_unique() == len(numbers)
+        return cls(name, form, len(numbers), missing, float(low), float(high), serial=serial)
+
+    @property
+    def is_empty(self) -> bool:
+        return self.missing == self.rows
+
+    @property
+    def distinct(self) -> int:
+        """How many labels there are. Once they are thinned, this is an estimate."""
+        return 0 if self.values is None else len(self.values) << self.halvings
 
     def merged(self, other: "Summary") -> "Summary":
-        values = None
+        """Cells that are all missing say nothing of a column's form."""
+        counts = {"rows": self.rows + other.rows, "missing": self.missing + other.missing}
+        if self.is_empty or other.is_empty:
+            full = other if self.is_empty else self
+            return full._replace(**counts, serial=full.serial and not counts["missing"])  # type: ignore[arg-type]
+        values, halvings = None, max(self.halvings, other.halvings)
         if self.values is not None and other.values is not None:
-            values = pl.concat([self.values, other.values]).unique()
+            values = pl.concat([_one_in(own, halvings) for own in (self.values, other.values)]).unique()
         return self._replace(
-            rows=self.rows + other.rows,
-            missing=self.missing + other.missing,
+            **counts,  # type: ignore[arg-type]
             low=min(self.low, other.low),
             high=max(self.high, other.high),
             values=values if self.form == "label" else _if_few(values),
             has_hours=self.has_hours or other.has_hours,
             serial=self.serial and other.serial,
+            halvings=halvings,
         )
+
+    def thinned(self) -> "Summary":
+        """With a bounded sample of the labels, chosen by hash so that the order of rows changes nothing."""
+        values, halvings = self.values, self.halvings
+        if values is None or self.form != "label":
+            return self
+        while len(values) > FEWEST_LABELS and values.estimated_size() + 32 * len(values) > LABEL_BYTES:
+            halvings += 1
+            values = _one_in(values, halvings)
+        # Selected text still points into its batch, which a copy lets go.
+        return self._replace(values=values + "", halvings=halvings)
 
 
 def merge_all(first: Sequence[Summary], second: Sequence[Summary]) -> list[Summary]:
@@ -118,6 +150,10 @@ def _of_moments(column: pl.Series, form: Form) -> Summary:
         bool((ticks % MICROSECONDS["date"]).any()),
         zone=zone,
     )
+
+
+def _one_in(values: pl.Series, halvings: int) -> pl.Series:
+    return values.filter(values.hash() < 2 ** (64 - halvings)) if halvings else values
 
 
 def _if_few(moments: pl.Series | None) -> pl.Series | None:

@@ -10,7 +10,7 @@ import polars as pl
 from downslope.data.blocks import Block
 from downslope.data.frame_encoding import FrameEncoder
 from downslope.data.inputs import as_frame
-from downslope.data.reading import Kind, ReadOptions, Table, open_table, type_frame
+from downslope.data.reading import Kind, ReadOptions, Table, find_inputs, is_libsvm, open_table, type_frame
 from downslope.data.sources import MemorySource
 from downslope.parts import links
 from downslope.runtime import progress
@@ -18,7 +18,8 @@ from downslope.runtime.errors import DownslopeError
 from downslope.training import sparse_files
 from downslope.training.metrics import Metrics, Tally
 from downslope.training.model import Model
-from downslope.training.tables import block_of, offsets_of, paths_of, skipped_note, with_target
+from downslope.training.roles import block_of, offsets_of, skipped_note, with_target
+from downslope.training.tables import paths_of
 
 Result = TypeVar("Result")
 
@@ -30,7 +31,8 @@ def predict_files(
     consume: Callable[[Iterator[pl.DataFrame]], Result],
 ) -> tuple[Result, list[str]]:
     """Hand `consume` the predictions, one row per input row, and return its result and notes for the user."""
-    if sparse_files.are_libsvm(paths):
+    paths = find_inputs(paths)
+    if is_libsvm(paths[0]):
         batches = sparse_files.libsvm_batches(paths, _unnamed_width(model))
         return consume(_prediction_table(model, model.scores(matrix)) for _, matrix in batches), []
     table, columns = _open(model, paths, reading, labelled=False)
@@ -49,20 +51,21 @@ def predict_files(
 
 
 def read_whole(model: Model, path: Any) -> Any:
-    if sparse_files.are_libsvm([path]):
+    files = find_inputs([path])
+    if is_libsvm(files[0]):
         from scipy.sparse import vstack
 
         return vstack(
-            [matrix for _, matrix in sparse_files.libsvm_batches([path], _unnamed_width(model))], "csr"
+            [matrix for _, matrix in sparse_files.libsvm_batches(files, _unnamed_width(model))], "csr"
         )
-    table, columns = _open(model, [path], ReadOptions(), labelled=False)
+    table, columns = _open(model, files, ReadOptions(), labelled=False)
     return table.frame(columns)
 
 
 def evaluate(model: Model, data: Any, reading: ReadOptions | None = None) -> tuple[Metrics, list[str]]:
     """The scores, and notes for the user."""
     paths, target, encoder = paths_of(data), model.target, model.encoder
-    if paths is not None and sparse_files.are_libsvm(paths):
+    if paths is not None and is_libsvm((paths := find_inputs(paths))[0]):
         batches = sparse_files.libsvm_batches(paths, _unnamed_width(model))
         return _scores(model, (Block.of(encoder.encode(X), target.encode(y)) for y, X in batches)), []
     if not isinstance(encoder, FrameEncoder):
@@ -77,7 +80,7 @@ def evaluate(model: Model, data: Any, reading: ReadOptions | None = None) -> tup
         for batch, row_numbers in _numbered(batches, "Scoring"):
             labelled, kept = with_target(batch, target.name)
             skipped += batch.height - labelled.height
-            yield block_of(labelled, encoder, target, row_numbers[kept])
+            yield block_of(encoder.encode_typed(labelled, row_numbers[kept]), labelled, target, row_numbers[kept])
 
     if paths is None:
         frame = as_frame(data)

@@ -123,7 +123,7 @@ class Model:
         X = self._in_memory(X)
         rows = self.encoder.encode(X)
         if offset is None and (self.target.offset or self.target.exposure):
-            from downslope.training.tables import offsets_of
+            from downslope.training.roles import offsets_of
 
             offset = offsets_of(as_frame(X if is_frame(X) else {}), self.target)
         return self.scores_of(rows, offset)

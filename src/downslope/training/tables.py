@@ -1,37 +1,29 @@
-"""A dataset from a table that holds its own target: files, or a frame."""
+"""A dataset from a table that holds its own target: files or a frame, of any size."""
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
-import numpy as np
 import polars as pl
 
 from downslope.data.blocks import Block
-from downslope.data.columns import Column
-from downslope.data.frame_encoding import FrameEncoder
-from downslope.data.inputs import as_frame, is_frame, refuse_rows
-from downslope.data.reading import ReadOptions, open_table, type_frame
-from downslope.data.sources import MemorySource
-from downslope.data.summaries import Summary, as_numbers, form_of
-from downslope.data.targets import LARGEST_TARGET, MOST_CLASSES, Target, check_classes
+from downslope.data.inputs import as_frame, is_frame
+from downslope.data.reading import ReadOptions, find_inputs, is_libsvm, open_table, read_libsvm, type_frame
+from downslope.data.sources import MemorySource, Source
+from downslope.data.store import Kept, Store
+from downslope.data.stored_source import StoredSource
 from downslope.runtime import progress
 from downslope.runtime.checks import check_choice
-from downslope.runtime.errors import DownslopeError, listing, suggestion
+from downslope.runtime.errors import DownslopeError, suggestion
+from downslope.runtime.memory import Budget, affordable_threads
+from downslope.training import sparse_files
 from downslope.training.datasets import Dataset
+from downslope.training.encoding import Encoding, Reading
+from downslope.training.roles import TASKS, Roles
+from downslope.training.staging import Batch, Staged, gathered, stage
 
-TASKS = ("auto", "regression", "classification", "binary", "multiclass")
-FEW_VALUES = 20  # a whole-numbered target with no more than these may well be classes
-
-
-class Roles(NamedTuple):
-    """Which columns are not features."""
-
-    target: str | None
-    drop: Sequence[str] = ()
-    weight: str | None = None
-    offset: str | None = None
-    exposure: str | None = None
+# What fitting may add to each row when nothing keeps count: weights of folds, bins, scores and gradients.
+BYTES_PER_ROW, BYTES_PER_SCORE = 200, 64
 
 
 def paths_of(data: Any) -> list[Any] | None:
@@ -40,155 +32,112 @@ def paths_of(data: Any) -> list[Any] | None:
     return items if items and all(isinstance(item, str | os.PathLike) for item in items) else None
 
 
-def load_dataset(data: Any, roles: Roles, task: str, reading: ReadOptions, threads: int) -> Dataset:
+def load_dataset(
+    data: Any, roles: Roles, task: str, reading: ReadOptions, threads: int, memory: str | int | None = None
+) -> Dataset:
+    """Parse the input once, into blocks that stay in memory if they fit and go to disk if not."""
     check_choice("task", task, TASKS)
     progress.report("Reading")
+    store = Store(Budget.of(memory))
     paths = paths_of(data)
-    if paths is not None:
-        from downslope.training import sparse_files
+    staged, read = _stage_files(paths, roles, reading, store) if paths else _stage_frame(data, roles, reading, store)
+    encoding = Encoding.of(staged.findings, read, task, store.budget, staged.labels)
+    if memory is not None:
+        encoding = encoding._replace(notes=[*encoding.notes, *store.budget.notes()])
+    progress.report("Encoding")
+    store.reserve(encoding.model_bytes)
+    threads = affordable_threads(threads, store.budget.limit)
+    return encoding.dataset(_source(encoding.blocks(staged, store, threads), encoding, store, threads))
 
-        if sparse_files.are_libsvm(paths):
-            return sparse_files.load_libsvm(paths, roles, task, threads)
-    frame, roles, asked, hints, notes = _read(data, paths, roles, reading)
+
+def frame_reading(schema: Mapping[str, Any], roles: Roles, options: ReadOptions) -> Reading:
+    names = list(schema)
+
+    def find(name: str) -> str:
+        if name not in names:
+            raise DownslopeError(f'The data has no column "{name}". {suggestion(name, names)}')
+        return name
+
+    roles, asked = roles.among(names, find), {find(name): kind for name, kind in options.kinds.items()}
     assert roles.target is not None
-    labelled, row_numbers = with_target(frame, roles.target)
-    if not labelled.height:
-        raise DownslopeError(f'No row has a value in the target "{roles.target}".')
-    notes += skipped_note(frame.height - labelled.height, roles.target)
-    target = Target(roles.target, classes_of(labelled[roles.target], task, notes), *roles[2:])
-    features = [column for column in labelled if column.name not in (roles.target, *roles[2:])]
-    columns = [
-        Column.of(
-            Summary.of(cells, asked.get(cells.name) in ("category", "text")), asked.get(cells.name), True
-        )
-        for cells in features
-    ]
-    encoder = FrameEncoder(columns, hints)
-    if not encoder.kinds:
-        reasons = ", ".join(
-            f'"{column.name}" is {column.why}'.replace("is looks", "looks") for column in columns[:5]
-        )
-        raise DownslopeError(f"No column is left to learn from: {reasons or 'there is only the target'}.")
-    block = block_of(labelled, encoder, target, row_numbers)
-    if not block.weights.any():
-        raise DownslopeError(f'Every weight in "{target.weight}" is zero, so there is nothing to learn from.')
-    return Dataset(MemorySource(block.cut(encoder.layout.width), threads), encoder, target, block.size, notes)
+    if schema[roles.target] == pl.String:
+        asked.setdefault(roles.target, "category")  # labels come back as given
+    return Reading(roles, asked, {}, [])
 
 
-def with_target(frame: pl.DataFrame, name: str) -> tuple[pl.DataFrame, np.ndarray]:
-    """The rows that have a target, and their positions in the frame."""
-    column = frame[name]
-    known = (column.fill_nan(None) if column.dtype.is_float() else column).is_not_null()
-    return frame if known.all() else frame.filter(known), np.flatnonzero(known.to_numpy())
+def stage_untyped(frames: Iterable[pl.DataFrame], read: Reading, store: Store) -> tuple[Staged, Reading]:
+    """Type the text in each frame by itself. The findings name the columns on which they disagree."""
+    hints: dict[str, str] = {}
+
+    def batches() -> Iterator[Batch]:
+        for frame in frames:
+            typed, found = type_frame(frame[read.roles.used(frame.columns)], read.asked, hints)  # type: ignore[arg-type]
+            hints.update(found)
+            yield from map(Batch, _slices(typed, store.budget.batch_bytes))
+
+    return stage(_reported(batches()), read.roles, read.asked, store), read._replace(hints=hints)
 
 
-def skipped_note(count: int, name: str) -> list[str]:
-    return (
-        [f'Skipped {count:,} {"row" if count == 1 else "rows"} with no value in "{name}".'] if count else []
-    )
+def as_categories(read: Reading, names: Iterable[str]) -> Reading:
+    return read._replace(asked={**read.asked, **dict.fromkeys(names, "category")})
 
 
-def classes_of(cells: pl.Series, task: str, notes: list[str]) -> np.ndarray | None:
-    """The classes of a target, or None if the task is regression."""
-    form, name = form_of(cells), cells.name
-    if task == "regression":
-        if form not in ("number", "boolean"):
-            raise DownslopeError(f'Regression needs numbers, but "{name}" holds values such as "{cells[0]}".')
-        return None
-    if form == "number" and task == "auto" and cells.head(10 * MOST_CLASSES).n_unique() > FEW_VALUES:
-        return None
-    distinct = cells.unique()
-    if form == "number" and task == "auto" and len(distinct) > 2:
-        if len(distinct) <= FEW_VALUES and not (as_numbers(distinct) % 1).any():
-            notes.append(
-                f'"{name}" has only {len(distinct)} whole values and was treated as a quantity. '
-                "If they are classes, add --task classification."
-            )
-        return None
-    classes = (distinct.cast(pl.String) if form == "label" else distinct).sort().to_numpy()
-    check_classes(name, classes)
-    if task == "binary" and len(classes) > 2:
-        raise DownslopeError(
-            f'The task is binary, but "{name}" has {len(classes)} classes: {listing(classes)}.'
-        )
-    return classes
+def _stage_files(paths: Sequence[Any], roles: Roles, options: ReadOptions, store: Store) -> tuple[Staged, Reading]:
+    files, batch_bytes = find_inputs(paths), store.budget.batch_bytes
+    if is_libsvm(files[0]):
+        read = sparse_files.libsvm_reading(files[0].name, roles)
+        batches = sparse_files.labelled_batches(read_libsvm(files, batch_bytes // 2))
+        return stage(_reported(batches), read.roles, {}, store), read
+    table = open_table(files, options)
+    roles, asked = roles.among(table.names, table.find), table.options.kinds
+
+    def consume(frames: Iterator[pl.DataFrame]) -> Staged:
+        return stage(_reported(gathered(frames, batch_bytes)), roles, asked, store)
+
+    staged = table.read(consume, roles.used(table.names), batch_bytes)
+    return staged, Reading(roles, asked, table.hints, table.notes)
 
 
-def block_of(
-    frame: pl.DataFrame, encoder: FrameEncoder, target: Target, row_numbers: np.ndarray, first_row: int = 0
-) -> Block:
-    """Encode rows that all have a target."""
-    if target.classes is None:
-        targets = _numbers(frame, target.name, "target", row_numbers)
-    else:
-        targets = target.encode(frame[target.name])
-    weights = None
-    if target.weight is not None and target.weight in frame.columns:
-        weights = _numbers(frame, target.weight, "weight", row_numbers)
-        refuse_rows(weights < 0, weights, f'The weight "{target.weight}" must not be negative', row_numbers)
-    rows = encoder.encode_typed(frame, row_numbers)
-    return Block.of(rows, targets, weights, offsets_of(frame, target, row_numbers), first_row)
-
-
-def offsets_of(
-    frame: pl.DataFrame, target: Target, row_numbers: np.ndarray | None = None
-) -> np.ndarray | None:
-    parts = []
-    if target.offset is not None:
-        parts.append(_numbers(frame, target.offset, "offset", row_numbers))
-    if target.exposure is not None:
-        exposures = _numbers(frame, target.exposure, "exposure", row_numbers)
-        refuse_rows(
-            exposures <= 0, exposures, f'The exposure "{target.exposure}" must be positive', row_numbers
-        )
-        parts.append(np.log(exposures))
-    return np.sum(parts, axis=0) if parts else None
-
-
-def _numbers(frame: pl.DataFrame, name: str, role: str, row_numbers: np.ndarray | None) -> np.ndarray:
-    if name not in frame.columns:
-        raise DownslopeError(f'The data has no column "{name}", which is the model\'s {role}.')
-    if form_of(frame[name]) not in ("number", "boolean"):
-        raise DownslopeError(f'The {role} "{name}" must hold numbers, not values such as "{frame[name][0]}".')
-    values = as_numbers(frame[name])
-    rule = f'The {role} "{name}" must be a finite number, below 1e150'
-    refuse_rows(~(np.abs(values) <= LARGEST_TARGET), values, rule, row_numbers)
-    return values
-
-
-def _read(
-    data: Any, paths: list[Any] | None, roles: Roles, reading: ReadOptions
-) -> tuple[pl.DataFrame, Roles, Mapping[str, str], dict[str, str], list[str]]:
-    """The typed columns in use, the roles and asked kinds under their true names, typing hints and notes."""
-    if paths is not None:
-        table = open_table(paths, reading)
-        names, find = table.names, table.find
-    elif is_frame(data):
+def _stage_frame(data: Any, roles: Roles, options: ReadOptions, store: Store) -> tuple[Staged, Reading]:
+    if not is_frame(data):
+        raise DownslopeError(f"Give a path or a frame, not {type(data).__name__}. For arrays, use an estimator.")
+    if not isinstance(data, pl.LazyFrame):
         frame = as_frame(data)
-        names = frame.columns
+        return stage_untyped([frame], frame_reading(frame.schema, roles, options), store)
+    read = frame_reading(data.collect_schema(), roles, options)
+    query = data.select(read.roles.used(data.collect_schema().names()))
+    staged, found = stage_untyped(lazy_frames(query, store.budget.batch_bytes), read, store)
+    if conflicts := staged.findings.conflicts:
+        del staged
+        return stage_untyped(lazy_frames(query, store.budget.batch_bytes), as_categories(read, conflicts), store)
+    return staged, found
 
-        def find(name: str) -> str:
-            if name not in names:
-                raise DownslopeError(f'The data has no column "{name}". {suggestion(name, names)}')
-            return name
-    else:
-        raise DownslopeError(
-            f"Give a path or a frame, not {type(data).__name__}. For arrays, use an estimator."
-        )
-    if roles.target is None:
-        raise DownslopeError(f"Name the column to predict with --target. {suggestion('', names)}")
-    target, *others = (None if name is None else find(name) for name in (roles.target, *roles[2:]))
-    roles = Roles(target, [find(name) for name in roles.drop], *others)
-    if target in (*roles.drop, *others):
-        raise DownslopeError(
-            f'"{target}" is the target, so it cannot also be dropped or serve as another column.'
-        )
-    used = [name for name in names if name not in roles.drop or name in others]
-    asked = {find(name): kind for name, kind in reading.kinds.items()}
-    if paths is not None:
-        return table.frame(used), roles, asked, {}, list(table.notes)
-    assert target is not None
-    if frame[target].dtype == pl.String:
-        asked.setdefault(target, "category")  # labels come back as given
-    typed, hints = type_frame(frame[used], asked)
-    return typed, roles, asked, hints, []
+
+def lazy_frames(query: pl.LazyFrame, batch_bytes: int) -> Iterator[pl.DataFrame]:
+    """A query's rows in order, a batch at a time. There is always a first batch."""
+    schema = query.collect_schema()
+    frames = iter(query.collect_batches(chunk_size=max(batch_bytes // (8 * len(schema)), 1000)))
+    yield next(frames, pl.DataFrame(schema=schema))
+    yield from frames
+
+
+def _slices(frame: pl.DataFrame, batch_bytes: int) -> Iterable[pl.DataFrame]:
+    count = int(frame.estimated_size() // (2 * batch_bytes))
+    return frame.iter_slices(max(-(-frame.height // count), 1000)) if count > 1 else [frame]
+
+
+def _reported(batches: Iterable[Batch], share_read: Callable[[], float] = float) -> Iterator[Batch]:
+    done = 0
+    for batch in batches:
+        done += batch.frame.height
+        progress.report("Reading", done, done / share if (share := share_read()) else None, "rows")
+        yield batch
+
+
+def _source(kept: list[Kept[Block]], encoding: Encoding, store: Store, threads: int) -> Source[Block]:
+    """Blocks leave the store's care only if all that fitting derives from them is sure to fit too."""
+    classes = 1 if encoding.target.classes is None else len(encoding.target.classes)
+    derived = sum(own.size for own in kept) + encoding.rows * (BYTES_PER_ROW + BYTES_PER_SCORE * classes)
+    if store.spilled or derived > store.room:
+        return StoredSource(kept, store, threads)
+    return MemorySource([own.get() for own in kept], threads)

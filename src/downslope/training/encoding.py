@@ -1,0 +1,177 @@
+"""From what a pass over a table found: how to encode it, and its sheets as blocks."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from downslope.data.blocks import CELLS_PER_LOSS, LARGEST_CELLS, USUAL_BLOCKS, Block
+from downslope.data.columns import Column
+from downslope.data.drafts import Draft
+from downslope.data.frame_encoding import FrameEncoder
+from downslope.data.matrix_encoding import MatrixEncoder
+from downslope.data.sources import Source
+from downslope.data.store import Family, Kept, Loans, Store
+from downslope.data.summaries import form_of
+from downslope.data.targets import MOST_CLASSES, Target
+from downslope.runtime.errors import DownslopeError
+from downslope.runtime.memory import MB, Budget, spelled_size
+from downslope.runtime.threads import run_all
+from downslope.training.datasets import Dataset, Encoder
+from downslope.training.roles import Roles, block_of, classes_of, skipped_note
+from downslope.training.staging import Findings, Sheet, Staged
+
+BYTES_PER_LEVEL = 200  # its name, in a summary, a lookup table and the model's description
+BYTES_PER_COEFFICIENT = 300  # the solver's vectors, and each thread's sums
+SMALL_MODEL = 64 * MB  # it passes under any budget
+AllLabels = Callable[[Sequence[str]], Mapping[str, pl.Series]]
+
+
+class Reading(NamedTuple):
+    """How a table was read, under its columns' true names."""
+
+    roles: Roles
+    asked: Mapping[str, str]  # the kinds that the user chose
+    hints: Mapping[str, str]
+    notes: Sequence[str]
+
+
+class Encoding(NamedTuple):
+    encoder: Encoder
+    target: Target
+    rows: int
+    cells: int
+    notes: Sequence[str]
+
+    @classmethod
+    def of(
+        cls, findings: Findings, reading: Reading, task: str, budget: Budget, all_labels: AllLabels
+    ) -> "Encoding":
+        roles, notes = reading.roles, list(reading.notes)
+        assert roles.target is not None
+        if not findings.rows:
+            raise DownslopeError(f'No row has a value in the target "{roles.target}".')
+        notes += skipped_note(findings.lines - findings.rows, roles.target)
+        target = Target(roles.target, _classes(findings, task, notes), *roles[2:])
+        encoder: Encoder
+        if findings.sparse_width:
+            encoder = MatrixEncoder(findings.sparse_width, sparse=True)
+        else:
+            encoder = FrameEncoder(_columns(findings, reading, target, budget, all_labels), reading.hints)
+        encoding = cls(encoder, target, findings.rows, findings.cells, notes)
+        _check_fits(encoding.model_bytes, budget, f"A model of {encoder.layout.width:,} coefficients", "")
+        return encoding
+
+    @property
+    def model_bytes(self) -> int:
+        layout = self.encoder.layout
+        levels = sum(category.levels for category in layout.categories)
+        return levels * BYTES_PER_LEVEL + layout.width * _outputs(self.target) * BYTES_PER_COEFFICIENT
+
+    def blocks(
+        self, staged: Staged, store: Store, threads: int, first_line: int = 0, first_row: int = 0
+    ) -> list[Kept[Block]]:
+        """Each sheet is let go as its blocks are made, so the two are never both held whole."""
+        family, sheets = Family(store), dict(enumerate(staged.sheets))
+        staged.sheets.clear()
+        firsts = list(itertools.accumulate((rows for rows, _ in staged.sizes), initial=first_row))
+
+        def encode(group: range) -> list[Kept[Block]]:
+            loans: Loans = {}
+            blocks = [self._block(sheets.pop(at).get(loans), first_line, firsts[at]) for at in group]
+            return [family.keep(piece, loans) for piece in self._cut(Block.stacked(blocks))]
+
+        # Each block's sums are as long as the model is wide, so a wide model wants large blocks.
+        wanted = min(16 * self.encoder.layout.width, store.budget.workspace // 256)
+        groups = _groups([cells for _, cells in staged.sizes], wanted)
+        return list(itertools.chain(*run_all(encode, groups, threads))) if groups else []
+
+    def dataset(self, source: Source[Block]) -> Dataset:
+        weight = self.target.weight
+        if weight is not None and not source.total(lambda block: int(block.weights.any())):
+            raise DownslopeError(f'Every weight in "{weight}" is zero, so there is nothing to learn from.')
+        return Dataset(source, self.encoder, self.target, self.rows, self.notes)
+
+    def _block(self, sheet: Sheet, first_line: int, first_row: int) -> Block:
+        row_numbers, rows = sheet.row_numbers(first_line), sheet.features
+        if isinstance(rows, Draft):
+            assert isinstance(self.encoder, FrameEncoder)
+            rows = self.encoder.encode_draft(rows, row_numbers)
+        return block_of(rows, sheet.answer_frame(), self.target, row_numbers, first_row)
+
+    def _cut(self, block: Block) -> list[Block]:
+        """Small data is cut for the threads to share, and any so that a block's scores stay small."""
+        width = self.encoder.layout.width
+        pieces = block.cut(width) if block.size * USUAL_BLOCKS > self.rows else [block]
+        cut = []
+        for piece in pieces:
+            work = piece.rows.cells + CELLS_PER_LOSS * piece.size
+            count = max(work // max(LARGEST_CELLS, 16 * width), piece.size * _outputs(self.target) * 4 // LARGEST_CELLS, 1)
+            edges = np.linspace(0, piece.size, min(count, piece.size) + 1).astype(int).tolist()
+            cut += [piece.between(start, stop) for start, stop in itertools.pairwise(edges)]
+        return cut
+
+
+def _classes(findings: Findings, task: str, notes: list[str]) -> np.ndarray | None:
+    targets = findings.targets
+    as_classes = task != "regression" and (task != "auto" or form_of(targets) != "number")
+    if as_classes and len(targets) > MOST_CLASSES:
+        raise DownslopeError(
+            f'The target "{targets.name}" has more than {MOST_CLASSES:,} classes, which is the limit. '
+            "If it is a quantity, make it a number and use regression."
+        )
+    if findings.sparse_width and not (targets % 1).any() and (targets.abs() < 2**53).all():
+        targets = targets.cast(pl.Int64)  # LIBSVM labels are parsed as floats
+    return classes_of(targets, task, notes)
+
+
+def _columns(
+    findings: Findings, reading: Reading, target: Target, budget: Budget, all_labels: AllLabels
+) -> list[Column]:
+    """A sample of its labels shows whether a column is an id or free text. Only a category needs them all."""
+    summaries = {summary.name: summary for summary in findings.summaries}
+    columns = {name: Column.of(summary, reading.asked.get(name), True) for name, summary in summaries.items()}
+    sampled = [summary for name, summary in summaries.items() if summary.halvings and columns[name].levels]
+    if sampled:
+        largest = max(sampled, key=lambda summary: summary.distinct)
+        per_level = BYTES_PER_LEVEL + _outputs(target) * BYTES_PER_COEFFICIENT
+        _check_fits(
+            sum(summary.distinct for summary in sampled) * per_level,
+            budget,
+            f'Column "{largest.name}" has about {largest.distinct:,} levels, and a model with them',
+            f', or leave it out with --drop "{largest.name}"',
+        )
+        for name, labels in all_labels([summary.name for summary in sampled]).items():
+            whole = summaries[name]._replace(values=labels, halvings=0)
+            columns[name] = Column.of(whole, reading.asked.get(name), True)
+    if all(column.kind == "unused" for column in columns.values()):
+        reasons = ", ".join(
+            f'"{name}" is {column.why}'.replace("is looks", "looks") for name, column in list(columns.items())[:5]
+        )
+        raise DownslopeError(f"No column is left to learn from: {reasons or 'there is only the target'}.")
+    return list(columns.values())
+
+
+def _check_fits(size: int, budget: Budget, subject: str, remedy: str) -> None:
+    if size > max(budget.room + budget.workspace // 2, SMALL_MODEL):
+        raise DownslopeError(
+            f"{subject} needs about {spelled_size(size)}, which does not fit beside all else in "
+            f"{spelled_size(budget.limit)}. Raise --memory{remedy}."
+        )
+
+
+def _outputs(target: Target) -> int:
+    return 1 if target.classes is None or len(target.classes) == 2 else len(target.classes)
+
+
+def _groups(sizes: Sequence[int], wanted: int) -> list[range]:
+    """Runs of neighbours that each reach the wanted size, but for the last."""
+    groups, start, size = [], 0, 0
+    for position, own in enumerate(sizes, 1):
+        size += own
+        if size >= wanted or position == len(sizes):
+            groups.append(range(start, position))
+            start, size = position, 0
+    return groups
