@@ -1,7 +1,8 @@
 """`downslope evaluate`."""
 
-from downslope.cli.options import Files, Json, ModelPath, Threads, with_options
+from downslope.cli.options import Files, Json, ModelPath, with_options
 from downslope.cli.reading_options import reading_options
+from downslope.cli.resources import Threads
 from downslope.data.reading.options import ReadOptions
 
 

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from downslope.cli.resources import Memory, Threads
 from downslope.runtime.errors import DownslopeError
 
 Files = Annotated[
@@ -17,7 +18,6 @@ Files = Annotated[
 ]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file that train wrote.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
-Threads = Annotated[int | None, Option(metavar="N", min=1, help="By default, all usable cores.")]
 Command = Callable[..., None]
 
 
@@ -41,11 +41,12 @@ def training_options(
     ] = None,
     seed: Annotated[int, Option(metavar="N", min=0, help="For every random choice.")] = 0,
     threads: Threads = None,
+    memory: Memory = None,
 ) -> dict[str, Any]:
     """The keyword arguments of `downslope.train`."""
     given = {"target": target, "drop": drop or (), "task": task, "weight": weight, "offset": offset}
     given |= {"exposure": exposure, "model": model, "seed": seed, "threads": threads}  # type: ignore[dict-item]
-    splitting = {"group": group, "time": time, "ordered": ordered}
+    splitting = {"group": group, "time": time, "ordered": ordered, "memory": memory}
     return given | splitting | dict(map(parse_setting, settings or ()))
 
 

@@ -8,8 +8,9 @@ from typing import Annotated
 
 from typer import Option
 
-from downslope.cli.options import Files, Json, ModelPath, Threads, check_output, with_options
+from downslope.cli.options import Files, Json, ModelPath, check_output, with_options
 from downslope.cli.reading_options import reading_options
+from downslope.cli.resources import Threads
 from downslope.data.reading.options import ReadOptions
 
 

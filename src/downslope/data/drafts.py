@@ -21,8 +21,8 @@ class Coded(NamedTuple):
     @classmethod
     def of(cls, cells: pl.Series) -> "Coded":
         known = pl.Categories.random()
-        codes = as_text(cells).cast(pl.Categorical(known)).to_physical()
-        values = known.to_series().drop_nulls().alias(cells.name)
+        labels = as_text(cells).cast(pl.Categorical(known))  # `known` forgets once no series uses it
+        codes, values = labels.to_physical(), known.to_series().drop_nulls().alias(cells.name)
         narrow = np.min_scalar_type(len(values)).type
         return cls(values.extend_constant(None, 1), frozen(codes.fill_null(len(values)).to_numpy(), narrow))
 

@@ -18,7 +18,6 @@ from downslope.parts.rows import UNKNOWN, Rows
 from downslope.runtime.errors import DownslopeError, listing, suggestion
 
 
-
 @dataclasses.dataclass(frozen=True)
 class FrameEncoder:
     columns: Sequence[Column]
@@ -127,7 +126,11 @@ def _encode_drafted(column: Column, draft: Draft) -> tuple[np.ndarray | None, li
     if not isinstance(cells, Coded):
         return *_encode(column, cells), cells
     number, codes = _encode(column, cells.values)
-    return None if number is None else number.take(cells.codes), [own.take(cells.codes) for own in codes], cells
+    return (
+        None if number is None else number.take(cells.codes),
+        [own.take(cells.codes) for own in codes],
+        cells,
+    )
 
 
 def _encode(column: Column, cells: pl.Series) -> tuple[np.ndarray | None, list[np.ndarray]]:

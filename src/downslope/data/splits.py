@@ -6,6 +6,8 @@ from downslope.data.blocks import Block
 from downslope.data.sources import MemorySource, Source
 from downslope.runtime.intrinsics import scramble
 
+BYTES_PER_CELL = 8
+
 
 def lottery(keys: np.ndarray, seed: int) -> np.ndarray:
     """A number in [0, 1) for each uint64 key. Different seeds draw independently."""
@@ -38,12 +40,20 @@ def split(source: Source[Block], folds: int, fold: int, seed: int) -> tuple[Sour
 
 def sample(source: Source[Block], stride: int, seed: int = 0) -> MemorySource[Block]:
     """One random row from every run of `stride`, copied into memory. Rows of no weight are left out."""
+    thinned = source.collect(lambda block: _thinned(block, stride, seed))
+    return MemorySource(Block.stacked(thinned).cut(), source.threads)
 
-    def thinned(block: Block) -> Block:
-        runs = np.arange(block.first_row // stride, (block.first_row + block.size) // stride + 1)
-        picks = runs * stride + (lottery(runs.astype(np.uint64), seed) * stride).astype(np.int64)
-        picks -= block.first_row
-        picks = picks[(picks >= 0) & (picks < block.size)]
-        return block.take(picks[block.weights[picks] != 0])
 
-    return MemorySource(Block.stacked(source.collect(thinned)).cut(), source.threads)
+def bounded_sample(source: Source[Block], stride: int, seed: int, cells: int) -> Source[Block]:
+    """The same rows from a source of that many cells. If they are too many to copy, they stay with it."""
+    if BYTES_PER_CELL * cells / stride <= source.sample_bytes:
+        return sample(source, stride, seed)
+    return source.derive(lambda block: _thinned(block, stride, seed))
+
+
+def _thinned(block: Block, stride: int, seed: int) -> Block:
+    runs = np.arange(block.first_row // stride, (block.first_row + block.size) // stride + 1)
+    picks = runs * stride + (lottery(runs.astype(np.uint64), seed) * stride).astype(np.int64)
+    picks -= block.first_row
+    picks = picks[(picks >= 0) & (picks < block.size)]
+    return block.take(picks[block.weights[picks] != 0])

@@ -78,7 +78,9 @@ class Problem:
         stride = self.rows // max(rows, 1)
         if stride < 2:
             return self
-        sample = self.over(splits.sample(self.source, stride, seed=stride))
+        sample = self.over(
+            splits.bounded_sample(self.source, stride, stride, self.scaling.cells + 3 * self.rows)
+        )
         return sample if sample.rows else self
 
     def penalty(self, alpha: float, l1_ratio: float, standardize: bool) -> Penalty:

@@ -80,7 +80,9 @@ def evaluate(model: Model, data: Any, reading: ReadOptions | None = None) -> tup
         for batch, row_numbers in _numbered(batches, "Scoring"):
             labelled, kept = with_target(batch, target.name)
             skipped += batch.height - labelled.height
-            yield block_of(encoder.encode_typed(labelled, row_numbers[kept]), labelled, target, row_numbers[kept])
+            yield block_of(
+                encoder.encode_typed(labelled, row_numbers[kept]), labelled, target, row_numbers[kept]
+            )
 
     if paths is None:
         frame = as_frame(data)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from downslope.data.blocks import CELLS_PER_LOSS, LARGEST_CELLS, USUAL_BLOCKS, Block
+from downslope.data.blocks import LARGEST_CELLS, USUAL_BLOCKS, Block, spans
 from downslope.data.columns import Column
 from downslope.data.drafts import Draft
 from downslope.data.frame_encoding import FrameEncoder
@@ -26,6 +26,7 @@ from downslope.training.staging import Findings, Sheet, Staged
 BYTES_PER_LEVEL = 200  # its name, in a summary, a lookup table and the model's description
 BYTES_PER_COEFFICIENT = 300  # the solver's vectors, and each thread's sums
 SMALL_MODEL = 64 * MB  # it passes under any budget
+MOST_SCORES = 1 << 19  # of one block
 AllLabels = Callable[[Sequence[str]], Mapping[str, pl.Series]]
 
 
@@ -102,16 +103,15 @@ class Encoding(NamedTuple):
         return block_of(rows, sheet.answer_frame(), self.target, row_numbers, first_row)
 
     def _cut(self, block: Block) -> list[Block]:
-        """Small data is cut for the threads to share, and any so that a block's scores stay small."""
-        width = self.encoder.layout.width
-        pieces = block.cut(width) if block.size * USUAL_BLOCKS > self.rows else [block]
-        cut = []
-        for piece in pieces:
-            work = piece.rows.cells + CELLS_PER_LOSS * piece.size
-            count = max(work // max(LARGEST_CELLS, 16 * width), piece.size * _outputs(self.target) * 4 // LARGEST_CELLS, 1)
-            edges = np.linspace(0, piece.size, min(count, piece.size) + 1).astype(int).tolist()
-            cut += [piece.between(start, stop) for start, stop in itertools.pairwise(edges)]
-        return cut
+        """Into its share of the pieces that threads want, or more if their scores would be large."""
+        shared = len(spans(block.rows, self.encoder.layout.width))
+        if block.size < self.rows:
+            shared = min(
+                shared, max(round(USUAL_BLOCKS * block.size / self.rows), block.rows.cells // LARGEST_CELLS)
+            )
+        count = min(max(shared, block.size * _outputs(self.target) // MOST_SCORES, 1), block.size)
+        edges = [block.size * piece // count for piece in range(count + 1)]
+        return [block.between(start, stop) for start, stop in itertools.pairwise(edges)]
 
 
 def _classes(findings: Findings, task: str, notes: list[str]) -> np.ndarray | None:
@@ -148,7 +148,8 @@ def _columns(
             columns[name] = Column.of(whole, reading.asked.get(name), True)
     if all(column.kind == "unused" for column in columns.values()):
         reasons = ", ".join(
-            f'"{name}" is {column.why}'.replace("is looks", "looks") for name, column in list(columns.items())[:5]
+            f'"{name}" is {column.why}'.replace("is looks", "looks")
+            for name, column in list(columns.items())[:5]
         )
         raise DownslopeError(f"No column is left to learn from: {reasons or 'there is only the target'}.")
     return list(columns.values())

@@ -33,6 +33,7 @@ class Request:
     model: str = "auto"
     seed: int = 0
     threads: int | None = None
+    memory: str | int | None = None
     reading: ReadOptions | None = None
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
@@ -64,7 +65,7 @@ class Request:
         dropped = [self.drop] if isinstance(self.drop, str) else self.drop
         drop, reading = splitting.widened(dropped, self.reading or ReadOptions())
         roles = Roles(self.target, drop, self.weight, self.offset, self.exposure)
-        dataset = load_dataset(self.data, roles, self.task, reading, thread_count(self.threads))
+        dataset = load_dataset(self.data, roles, self.task, reading, thread_count(self.threads), self.memory)
         return splitting.apply(dataset, dropped)
 
     def call(self, function: str, **more: Any) -> str:

@@ -65,7 +65,9 @@ def classes_of(distinct: pl.Series, task: str, notes: list[str]) -> np.ndarray |
     form, name = form_of(distinct), distinct.name
     if task == "regression":
         if form not in ("number", "boolean"):
-            raise DownslopeError(f'Regression needs numbers, but "{name}" holds values such as "{distinct[0]}".')
+            raise DownslopeError(
+                f'Regression needs numbers, but "{name}" holds values such as "{distinct[0]}".'
+            )
         return None
     if form == "number" and task == "auto" and len(distinct) > 2:
         if len(distinct) <= FEW_VALUES and not (as_numbers(distinct) % 1).any():

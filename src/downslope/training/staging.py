@@ -34,7 +34,11 @@ class Sheet(NamedTuple):
         return pl.DataFrame([own.cells() if isinstance(own, Coded) else own for own in self.answers.values()])
 
     def row_numbers(self, first_line: int) -> np.ndarray:
-        return first_line + self.first_line + (np.arange(self.features.size) if self.picks is None else self.picks)
+        return (
+            first_line
+            + self.first_line
+            + (np.arange(self.features.size) if self.picks is None else self.picks)
+        )
 
 
 class Findings(NamedTuple):
@@ -81,7 +85,9 @@ class Staged(NamedTuple):
             for name, parts in found.items():
                 if isinstance(draft, Draft) and isinstance(coded := draft.others.get(name), Coded):
                     parts.append(coded.values[:-1])
-                    if sum(map(len, parts)) > 2 * len(parts[0]):  # so that each label is hashed only a few times
+                    if sum(map(len, parts)) > 2 * len(
+                        parts[0]
+                    ):  # so that each label is hashed only a few times
                         parts[:] = [united(parts) + ""]
         return {name: united(parts) for name, parts in found.items()}
 
@@ -121,7 +127,9 @@ def merged_findings(parts: Iterable[Findings]) -> Findings:
     return functools.reduce(Findings.merged, parts)
 
 
-def _drafted(batch: Batch, roles: Roles, as_labels: set[str], so_far: Findings | None) -> tuple[Sheet, Findings]:
+def _drafted(
+    batch: Batch, roles: Roles, as_labels: set[str], so_far: Findings | None
+) -> tuple[Sheet, Findings]:
     assert roles.target is not None
     frame, picks = with_target(batch.frame, roles.target)
     features: Draft | Rows
@@ -132,7 +140,8 @@ def _drafted(batch: Batch, roles: Roles, as_labels: set[str], so_far: Findings |
         features, summaries = batch.sparse, []
         cells, width = features.cells, int(features.columns.max(initial=0)) + 1
     answers: dict[str, Coded | pl.Series] = {
-        name: Coded.of(frame[name]) if form_of(frame[name]) == "label" else frame[name] for name in roles.answers
+        name: Coded.of(frame[name]) if form_of(frame[name]) == "label" else frame[name]
+        for name in roles.answers
     }
     settled = so_far is not None and len(so_far.targets) > MOST_CLASSES
     skipped = frozen(picks, np.int64) if frame.height < batch.frame.height else None

@@ -40,7 +40,9 @@ def load_dataset(
     progress.report("Reading")
     store = Store(Budget.of(memory))
     paths = paths_of(data)
-    staged, read = _stage_files(paths, roles, reading, store) if paths else _stage_frame(data, roles, reading, store)
+    staged, read = (
+        _stage_files(paths, roles, reading, store) if paths else _stage_frame(data, roles, reading, store)
+    )
     encoding = Encoding.of(staged.findings, read, task, store.budget, staged.labels)
     if memory is not None:
         encoding = encoding._replace(notes=[*encoding.notes, *store.budget.notes()])
@@ -82,7 +84,9 @@ def as_categories(read: Reading, names: Iterable[str]) -> Reading:
     return read._replace(asked={**read.asked, **dict.fromkeys(names, "category")})
 
 
-def _stage_files(paths: Sequence[Any], roles: Roles, options: ReadOptions, store: Store) -> tuple[Staged, Reading]:
+def _stage_files(
+    paths: Sequence[Any], roles: Roles, options: ReadOptions, store: Store
+) -> tuple[Staged, Reading]:
     files, batch_bytes = find_inputs(paths), store.budget.batch_bytes
     if is_libsvm(files[0]):
         read = sparse_files.libsvm_reading(files[0].name, roles)
@@ -100,7 +104,9 @@ def _stage_files(paths: Sequence[Any], roles: Roles, options: ReadOptions, store
 
 def _stage_frame(data: Any, roles: Roles, options: ReadOptions, store: Store) -> tuple[Staged, Reading]:
     if not is_frame(data):
-        raise DownslopeError(f"Give a path or a frame, not {type(data).__name__}. For arrays, use an estimator.")
+        raise DownslopeError(
+            f"Give a path or a frame, not {type(data).__name__}. For arrays, use an estimator."
+        )
     if not isinstance(data, pl.LazyFrame):
         frame = as_frame(data)
         return stage_untyped([frame], frame_reading(frame.schema, roles, options), store)
@@ -109,7 +115,9 @@ def _stage_frame(data: Any, roles: Roles, options: ReadOptions, store: Store) ->
     staged, found = stage_untyped(lazy_frames(query, store.budget.batch_bytes), read, store)
     if conflicts := staged.findings.conflicts:
         del staged
-        return stage_untyped(lazy_frames(query, store.budget.batch_bytes), as_categories(read, conflicts), store)
+        return stage_untyped(
+            lazy_frames(query, store.budget.batch_bytes), as_categories(read, conflicts), store
+        )
     return staged, found
 
 

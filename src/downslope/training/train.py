@@ -36,6 +36,7 @@ def train(
     model: str = "auto",
     seed: int = 0,
     threads: int | None = None,
+    memory: str | int | None = None,
     reading: ReadOptions | None = None,
     **settings: Any,
 ) -> Model:
@@ -45,7 +46,7 @@ def train(
     and `findings`: reasons to doubt the scores, which are also given as warnings.
 
     Args:
-        data: files, folders or patterns, or a Polars or pandas frame.
+        data: files, folders or patterns, or a Polars (lazy too) or pandas frame.
         target: the column to predict. Rows without it are skipped and counted.
         drop: columns to ignore.
         task: "regression" or "classification". By default, text, booleans and two values are classes.
@@ -59,6 +60,8 @@ def train(
         model: "linear", "boosted", or "auto" to keep the better.
         seed: for the held-out rows and every other random choice.
         threads: by default, all usable cores. The result does not depend on it.
+        memory: a limit on the whole process, such as "1GB". By default, a safe share of what is free.
+            Rows that do not fit go to temporary files.
         reading: overrides for how files are read.
         **settings: any estimator parameter, such as `loss="poisson"` or `alpha=0`.
 
