@@ -56,6 +56,13 @@ def test_a_consumer_that_stops_early_leaves_no_thread(opened):
     assert threading.active_count() == before
 
 
+def test_the_share_read_grows_to_one(opened):
+    table = opened(MANY + "1,2.5\n" * 50_000)
+    shares = table.read(lambda batches: [table.share_read for _ in batches], batch_bytes=10_000)
+    assert shares == sorted(shares)
+    assert (shares[0] < 0.3, shares[-1]) == (True, 1)
+
+
 def test_columns_not_asked_for_cause_no_error(opened):
     table = opened("when,n\n01/02/2024,1\n03/04/2024,2\n")
     assert table.frame(["n"]).rows() == [(1,), (2,)]

@@ -55,6 +55,7 @@ SAVED = {
     "comments": "# made by a, b, c, d and e\n# v2\n" + HEADER + TOP + "# more\n" + BOTTOM,
     "groups": "Place,Order,,Status\n" + text(),
     "units": HEADER + ",(n),(EUR),\n" + BODY,
+    "one unit": HEADER + ",,$,\n" + BODY,
     "repeated header": HEADER + TOP + HEADER + BOTTOM,
     "repeated title": "North\n" + HEADER + TOP + "\nSouth\n" + HEADER + BOTTOM,
     "joined marked files": "\ufeff" + HEADER + TOP + "\ufeff" + HEADER + BOTTOM,

@@ -36,12 +36,23 @@ class InputFile:
             with path.open("rb") as stream:
                 self.magic = stream.read(16)
         self.size = self._stamp[0]
+        self._raw: IO[bytes] | None = None
+
+    @property
+    def share_read(self) -> float:
+        """How far the latest `open` has come through the bytes on disk."""
+        try:
+            return self._raw.tell() / max(self.size, 1) if self._raw else 1.0
+        except ValueError:  # closed just now, by the thread that reads
+            return 1.0
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """The file's bytes, unpacked if it is an archive."""
         with self.watched(), ExitStack() as stack:
             stream: Any = stack.enter_context(self.path.open("rb"))
+            self._raw = stream
+            stack.callback(setattr, self, "_raw", None)
             if self.magic.startswith(b"\x1f\x8b"):
                 stream = stack.enter_context(gzip.open(stream))
             elif re.match(rb"BZh\d1AY&SY", self.magic):

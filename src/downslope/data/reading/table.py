@@ -71,6 +71,8 @@ class Table:
         self.options = replace(options, kinds={self.find(name): kind for name, kind in options.kinds.items()})
         """As given, but with the kinds under the columns' own names."""
         self._expected, self._spellings, self._hints = expected, spellings, hints
+        self.share_read = 0.0
+        """Roughly how far the current reading has come, from 0 to 1."""
         self._finished: dict[str, TextColumn] = {}
 
     def find(self, name: str) -> str:
@@ -193,6 +195,7 @@ class Table:
         self, readers: dict[str, TextColumn], batch_bytes: int
     ) -> Generator[tuple[int, dict[str, Batch]], None, None]:
         own = [name for name in readers if name not in self._folder_columns]
+        bytes_done = 0
         for number, (part, at) in enumerate(zip(self._parts, self._positions, strict=True)):
             file = part.file.name
             numeric = partial(_numeric, {at[name]: readers[name] for name in own}, file)
@@ -206,11 +209,13 @@ class Table:
                         columns[name] = pl.repeat(
                             self._folder_columns[name][number], cells.rows, dtype=pl.String, eager=True
                         )
+                    self.share_read = (bytes_done + part.share_read * part.file.size) / self.size
                     place = partial(_place, part, cells)
                     yield (
                         cells.rows,
                         {name: Batch(column, file, place, part.habits) for name, column in columns.items()},
                     )
+            bytes_done += part.file.size
 
 
 def _frame(columns: list[pl.Series], rows: int) -> pl.DataFrame:

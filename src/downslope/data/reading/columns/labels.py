@@ -13,6 +13,7 @@ from downslope.data.reading.columns.survey import shortened
 MOST_LABELS_MERGED = 100_000
 _LONGEST_MERGED = 80
 _MANY = 5000
+_STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d\u2013", "''\"\"-")  # what autocorrection curls
 
 
 class Labels:
@@ -116,7 +117,7 @@ def _key(cell: str) -> str:
     """The same for two spellings of one label. Case matters in a single letter, and in codes with digits."""
     key = cell.strip(PADDING)
     if not key.isascii():
-        key = unicodedata.normalize("NFKC", key)
+        key = unicodedata.normalize("NFKC", key).translate(_STRAIGHT)
     if len(key) > 3 and key[-1] == "." and key[-2].isalnum():
         key = key[:-1]
     if re.search(r"[^\W\d_]{2}", key) is None or (re.search(r"\d", key) and key.isalnum()):

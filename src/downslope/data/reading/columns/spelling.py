@@ -57,6 +57,7 @@ _CURRENCY = (
 _MEASURE = r"%|°[CF]?|[km]g|lbs?|oz|[kcm]m|ft|mi|m[23]|sq ?ft|m[lL]|ms|min|km/h|mph|m/s|kWh?|hp|[kMGT]B"
 # A bare letter counts only after a space: "5m" may be millions, and "4g" a network.
 _UNIT = rf"(?: ?(?:{_MEASURE})| [gmlLshtVW])"
+UNIT_ALONE = f"{_CURRENCY}|{_MEASURE}"
 DIGITS = r"(?:[0-9](?:[0-9.,' ]*[0-9])?[.,]?|[.,][0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
 _AMOUNT = rf"(?:{_CURRENCY} ?)?{DIGITS}(?: ?{_CURRENCY}|{_UNIT})?"
 NUMBER = rf"(?:[-+] ?)?{_AMOUNT}|{_AMOUNT}-|\({_AMOUNT}\)|{_CURRENCY} ?(?:[-+]{DIGITS}|\({DIGITS}\))"

@@ -27,7 +27,12 @@ class Columnar(Part):
             schema = self._query.collect_schema()
             self._rows = self._query.select(pl.len()).collect().item()
         self.check_width(len(schema))
+        self._rows_read = 0
         self.names, self.dtypes = schema.names(), schema.dtypes()
+
+    @property
+    def share_read(self) -> float:
+        return self._rows_read / max(self._rows, 1)
 
     def batches(
         self, positions: Sequence[int], batch_bytes: int, numeric: Numeric
@@ -38,7 +43,9 @@ class Columnar(Part):
             with self._explained():
                 frame = self._query.select(pl.nth(positions)).slice(start, rows).collect()
             cells = Cells(frame.get_columns(), rows, partial(add, start + 1))
-            yield from (cells.slice(at, step) for at in range(0, rows, step))
+            for at in range(0, rows, step):
+                self._rows_read = start + min(at + step, rows)
+                yield cells.slice(at, step)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
-from downslope.data.reading.columns.spelling import Habits, is_missing_word, looks_like_value
+from downslope.data.reading.columns.spelling import UNIT_ALONE, Habits, is_missing_word, looks_like_value
 from downslope.data.reading.formats.dialect import Row
 from downslope.data.reading.formats.part import Part, Request, loosely
 from downslope.runtime.errors import DownslopeError
@@ -188,15 +188,17 @@ def _is_caption(row: Row, body: Body) -> bool:
     if all(re.fullmatch(r":?[-=]{3,}:?|", cell) for cell in row.cells):
         return True
     words, values = body.words_and_values(row)
-    if values or not words or not body.fits(row):
+    if values or not body.fits(row):
         return False
-    if len(words) == 1:
-        return _is_unit(words[0]) and not body.recurs(row)
+    if len(words) == _filled(row.cells) and body.filled > 2:
+        return True
+    if len(words) <= 1:
+        return any(map(_is_unit, words)) and not body.recurs(row)
     return len(words) >= len(body.valued) / 2 and not body.recurs(row)
 
 
 def _is_unit(cell: str) -> bool:
-    return bool(re.fullmatch(r"[(\[].*[)\]]|%", cell))
+    return bool(re.fullmatch(rf"[(\[]\D.*[)\]]|{UNIT_ALONE}", cell))
 
 
 def _is_title(row: Row, body: Body) -> bool:

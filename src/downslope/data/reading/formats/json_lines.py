@@ -22,7 +22,7 @@ def is_json(text: Text) -> bool:
         raise DownslopeError(
             f"{text.file.name} is one JSON document. Save it as JSON Lines, with one object on each line."
         )
-    return re.match(rb'\s*\{\s*"[^\n]*?"\s*:', text.head.data) is not None
+    return re.match(rb'\s*(?:(?:#|//|```)[^\n]*\n\s*)*+\{\s*"[^\n]*?"\s*:', text.head.data) is not None
 
 
 class JsonLines(Part):

@@ -66,6 +66,10 @@ class Part(ABC):
         self, positions: Sequence[int], batch_bytes: int, numeric: Numeric
     ) -> Generator[Cells, None, None]: ...
 
+    @property
+    def share_read(self) -> float:
+        return self.file.share_read
+
     def place(self, line: int) -> str:
         return f"{self.file.name}, {self.unit} {line:,}"
 
@@ -81,8 +85,8 @@ class Part(ABC):
 
 
 def loosely(name: str) -> str:
-    """A name without its case and padding."""
-    return " ".join(unicodedata.normalize("NFC", name).lstrip("\ufeff").split()).casefold()
+    """A name without its case, spaces and underscores."""
+    return "".join(unicodedata.normalize("NFC", name).replace("_", " ").split()).casefold()
 
 
 def matching(wanted: Sequence[str], names: Sequence[str]) -> dict[str, str]:
