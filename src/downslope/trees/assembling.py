@@ -33,9 +33,7 @@ def grove_of(booster: Booster, rounds: int, share: float) -> Grove:
     """A booster's first rounds, with their values times `share`."""
     problem, _, features, bins, _ = booster.recipe
     grown = booster.trees[: rounds * booster.outputs]
-    nodes = np.frombuffer(
-        b"".join(tree.tobytes() for tree in grown), grown[0].dtype
-    )  # concatenate is slow on records
+    nodes = booster.nodes(rounds)
     sizes, numbers = np.array([len(tree) for tree in grown]), np.arange(len(grown))
     splits = nodes["left"] != np.arange(len(nodes)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     columns = nodes["column"][splits]

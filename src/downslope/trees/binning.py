@@ -1,6 +1,5 @@
 """Each feature as a byte: 0 if missing, else one more than the number of edges below it."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -19,11 +18,6 @@ class Bins(NamedTuple):
     features: np.ndarray  # the feature in each column of bins; constant ones get none
     edges: np.ndarray  # (columns, 256): bin b ends at edges[b]; from -inf, and padded with inf
     sizes: np.ndarray  # each column's bins, that of missing values included
-
-    @classmethod
-    def of(cls, columns: Iterable[np.ndarray], weights: np.ndarray, most: int) -> "Bins":
-        uneven = weights if weights.min() < weights.max() else None
-        return cls.between([find_edges(column, uneven, most) for column in columns])
 
     @classmethod
     def between(cls, found: list[np.ndarray | None]) -> "Bins":

@@ -5,26 +5,33 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from downslope.data import splits
 from downslope.data.blocks import Block
 from downslope.data.layout import Layout
-from downslope.data.sources import MemorySource, Source
+from downslope.data.sources import Source
 from downslope.parts.fits import Fit, History
 from downslope.parts.losses import Goal
 from downslope.runtime import progress
 from downslope.runtime.errors import DownslopeError, listing
-from downslope.runtime.threads import run_all
 from downslope.trees import plans
-from downslope.trees.binning import Bins
-from downslope.trees.categories import with_categories
+from downslope.trees.assembling import Grove, join
+from downslope.trees.auditions import Auditions
 from downslope.trees.features import Features
 from downslope.trees.forest import Forest
-from downslope.trees.growing import Booster, LocalBooster, SpreadBooster, Style
-from downslope.trees.problem import Roles, Survey, pose
+from downslope.trees.growing import Style
+from downslope.trees.problem import Problem, Roles, Survey, pose, typical
 from downslope.trees.settings import BOOSTED_LOSSES, WIDEST_SPARSE, BoostSettings
 from downslope.trees.teams import Team
+from downslope.trees.workshop import NO_CROSSES, Workshop
 
 CHECKPOINT_SECONDS = 10.0
+MOST_ROUNDS = 3_000
+MOST_HELD_OUT = 100_000  # rows; or a tenth, if that is fewer
+AUDITION_SHARE = 0.25  # of a time budget
+HUBER_REACH = 2.0  # typical misses: 1.345 standard deviations of normal noise
+PILOT = Style(rate=0.25, max_depth=4, min_rows=20, subsample=1.0, colsample=1.0, l2=1.0)
 
 
 def fit_boosted(
@@ -38,82 +45,144 @@ def fit_boosted(
     validation: Source[Block] | None = None,
     checkpoint: Callable[[Forest], None] | None = None,
 ) -> Fit:
-    """An integer `n_estimators` counts the rounds of `start` too."""
+    """A whole number of `n_estimators` includes the rounds of `start`.
+
+    Every ten seconds or so, `checkpoint` gets the best forest so far, which can serve as `start`.
+    """
     began = time.perf_counter()
-    check(layout, goal, settings)
-    survey = Survey.of(source, goal.classes)
-    fixed, width = settings.n_estimators != "auto", Features.plain(layout).width + len(layout.categories)
-    small = survey.rows * (width + 12 * goal.outputs) <= (1 << 20 if fixed else 1 << 23)
-    wanted = max(10_000, min(100_000, (1 << 21) // max(width, 1)))
-    sample = Block.stacked(splits.sample(source, 1 if small else max(1, survey.rows // wanted), seed).blocks)
+    _check(layout, goal, settings, start)
+    survey, fixed = Survey.of(source, goal.classes), settings.n_estimators != "auto"
+    columns = Features.plain(layout).width + len(layout.categories)
+    stride, small = plans.sample_stride(survey.rows, columns, goal.outputs, fixed)
+    sample = Block.stacked(splits.sample(source, stride, seed).blocks)
     problem = pose(source, survey, sample, layout, goal, settings.directions, start, fixed)
     if math.isnan(goal.shape.delta):
-        goal = goal._replace(shape=goal.shape._replace(delta=problem.spread))
-        problem = problem._replace(goal=goal)
-
-    def booster(style: Style, roles: Roles) -> Booster:
-        features = with_categories(MemorySource([sample]) if small else source, problem, roles)
-        columns = features.columns(sample.rows, roles.copies(sample))
-        bins = Bins.of(columns, problem.scaled(sample.weights), plans.most_bins(settings, features.width))
-        parts = problem, roles, features, bins, plans.obeying(style, settings)
-        made = LocalBooster(*parts).load([sample]) if small else SpreadBooster(*parts).load(source)
-        if validation is not None:
-            made.watch(validation)
-        return made
-
-    stops = not fixed and (validation is not None or survey.rows >= 12)
-    if not stops:
-        members = [(plans.USUAL._replace(min_rows=1), Roles(seed))]
-    elif validation is not None:
-        members = [(plans.GREEDY if small else plans.LARGE, Roles(seed))]
-    elif small:
-        members = [((plans.GREEDY, plans.RANDOM)[k % 2], Roles(seed + k, 6, k, seed + 1)) for k in range(6)]
-    else:
-        members = [(plans.LARGE, Roles(seed, max(10, survey.rows // 100_000), 0, seed + 1))]
-    team = Team(run_all(lambda member: booster(*member), members, source.threads), source.threads)
-    most = (
-        3000
-        if stops
-        else 100
-        if settings.n_estimators == "auto"
-        else settings.n_estimators - problem.first_round
-    )
-    if most < 0:
-        raise DownslopeError(
-            f"n_estimators must be at least the {problem.first_round} rounds already fitted."
-        )
-    history, saved, rate = History(), time.perf_counter(), team.boosters[0].style.rate
-    held = survey.weight if small else survey.weight / (members[0][1].folds or math.nan)
-    if validation is not None:
-        held = validation.total(lambda block: block.weights.sum())
-    elif not stops:
-        held = math.nan
-    trained = problem.weight * len(members) - (held / problem.unit if stops and validation is None else 0)
-
-    def after() -> None:
-        nonlocal saved
-        for round_ in range(len(history), team.rounds):
-            loss = sum(booster.losses[round_ + 1] for booster in team.boosters)
-            history.add(loss / trained, rate, team.held_losses[round_] * problem.unit / held)
-        progress.report("Growing trees", team.rounds, None if stops else most, "rounds")
-        if checkpoint and time.perf_counter() - saved > CHECKPOINT_SECONDS:
-            checkpoint(team.forest(team.rounds))
-            saved = time.perf_counter()
-
+        problem = _with_delta(problem, sample)
+    workshop = Workshop(problem, settings, sample, None if small else source, source.threads)
+    run = _Run(workshop, seed, began, checkpoint)
     facts: dict[str, Any] = {}
     try:
-        converged = team.run(
-            most, int(2 / rate) + 5 if stops else None, began + (settings.max_seconds or math.inf), after
+        converged = (
+            run.one_team(validation) if fixed or validation is not None or not small else run.auditioned()
         )
     except KeyboardInterrupt:
         converged, facts["interrupted"] = False, True
-    forest = team.forest(team.best_round if stops else team.rounds)
-    return Fit(
-        forest, goal, history, converged, facts | {"n_estimators": forest.rounds, "learning_rate": rate}
+    warnings = (
+        [] if converged or facts else [f"Boosting stopped early, at max_seconds={settings.max_seconds:g}."]
     )
+    forest = run.forest()
+    facts |= {"n_estimators": forest.rounds, **run.choices()}
+    return Fit(forest, problem.goal, run.history(), converged, facts, warnings)
 
 
-def check(layout: Layout, goal: Goal, settings: BoostSettings) -> None:
+class _Run:
+    """One fit. At any moment, `best` gives the team to keep if the fit ends there."""
+
+    def __init__(
+        self, workshop: Workshop, seed: int, began: float, checkpoint: Callable[[Forest], None] | None
+    ) -> None:
+        self.workshop, self.problem, self.settings, self.seed = (
+            workshop,
+            workshop.problem,
+            workshop.settings,
+            seed,
+        )
+        self.began, self.saved, self.checkpoint = began, began, checkpoint
+        self.budget = self.settings.max_seconds or math.inf
+        self.team: Team | None = None
+        self.auditions: Auditions | None = None
+        self.stops = True  # whether the team to keep has held-out rows that pick its last round
+        self.curve: np.ndarray | None = None  # held losses for a team that holds nothing out
+        self.stage: tuple[str, int | None] = "Growing trees", None
+
+    def one_team(self, validation: Source[Block] | None) -> bool:
+        problem, wanted, roles = self.problem, self.settings.n_estimators, Roles(self.seed)
+        self.stops = wanted == "auto" and (validation is not None or self.workshop.source is not None)
+        styles = [plans.usual(problem)]
+        if self.stops and self.workshop.source is None:
+            styles = [style._replace(rate=style.rate / 4) for style in (plans.GREEDY, plans.RANDOM)]
+        elif self.stops:
+            styles = [plans.large(problem)]
+        if self.stops and validation is None:
+            roles = Roles(self.seed, max(10, problem.rows // MOST_HELD_OUT), 0, self.seed + 1)
+        team = self.workshop.team([(self.workshop.settled(style), roles, NO_CROSSES) for style in styles])
+        for booster in team.boosters if validation is not None else ():
+            booster.watch(validation)  # type: ignore[arg-type]
+        most = MOST_ROUNDS if self.stops else 100 if wanted == "auto" else int(wanted) - problem.first_round
+        self.team, self.stage = team, ("Growing trees", None if self.stops else most)
+        return team.run(most, self.stops, self._go_on)
+
+    def auditioned(self) -> bool:
+        if self.problem.rows < plans.FEWEST_TO_HOLD_OUT:
+            return self.one_team(None)
+        self.auditions, self.stage = Auditions(self.workshop, self.seed, self._go_on), ("Trying trees", None)
+        if not self.auditions.hold(lambda: self._elapsed < AUDITION_SHARE * self.budget):
+            return False
+        team, rounds, curve = self.auditions.final()
+        self.stage = "Growing trees", rounds
+        if not team.run(rounds, False, self._go_on):
+            return False
+        self.team, self.stops, self.curve = team, False, curve
+        return True
+
+    @property
+    def best(self) -> Team | None:
+        return self.team or (self.auditions.leader if self.auditions else None)
+
+    def forest(self) -> Forest:
+        team, start, layout = self.best, self.problem.start, self.problem.layout
+        groves = [Grove(start.features, start.trees, start.gains) if start else Grove.bare(layout)]
+        if team:
+            groves += team.groves(team.best_round if self.stops else team.rounds)
+        return join(layout, groves, start.baseline if start else self.problem.baseline)
+
+    def history(self) -> History:
+        history = History()
+        if team := self.best:
+            history.columns = team.history(self.began)
+        if self.curve is not None:
+            history.columns["validation_loss"] = self.curve.tolist()
+        return history
+
+    def choices(self) -> dict[str, Any]:
+        """The settings of each booster in the average."""
+        boosters = self.best.boosters if self.best else ()
+        return {
+            "boosters": [
+                {name: getattr(booster.style, field) for field, (name, _) in plans.NAMES.items()}
+                | {"random_cuts": booster.style.random_cuts, "crosses": len(booster.recipe.features.crosses)}
+                for booster in boosters
+            ]
+        }
+
+    @property
+    def _elapsed(self) -> float:
+        return time.perf_counter() - self.began
+
+    def _go_on(self, team: Team) -> bool:
+        progress.report(self.stage[0], team.rounds, self.stage[1], "rounds")
+        if self.checkpoint and time.perf_counter() - self.saved > CHECKPOINT_SECONDS:
+            self.checkpoint(self.forest())
+            self.saved = time.perf_counter()
+        return self._elapsed < self.budget
+
+
+def _with_delta(problem: Problem, sample: Block) -> Problem:
+    """Huber's delta from the misses of a short fit of the median, which outliers do not sway."""
+    goal, settings = problem.goal, BoostSettings(n_estimators=40)
+    median = problem._replace(
+        goal=Goal("absolute_error"), rows=sample.size, weight=float(problem.scaled(sample.weights).sum())
+    )
+    workshop = Workshop(median, settings, sample, None, 1)
+    team = workshop.team([(PILOT, Roles(0), NO_CROSSES)])
+    team.run(40, False, lambda _: True)
+    pilot = join(problem.layout, team.groves(team.rounds), np.zeros(1))
+    miss = typical(problem.misses(sample)[0] - pilot.scores(sample.rows)[:, 0], sample.weights)
+    delta = HUBER_REACH * max(miss, 0.01 * problem.spread)
+    return problem._replace(goal=goal._replace(shape=goal.shape._replace(delta=delta)))
+
+
+def _check(layout: Layout, goal: Goal, settings: BoostSettings, start: Forest | None) -> None:
     """Refuse what trees cannot do, before any work."""
     if goal.name not in BOOSTED_LOSSES:
         raise DownslopeError(
@@ -124,6 +193,8 @@ def check(layout: Layout, goal: Goal, settings: BoostSettings) -> None:
             f"Boosted trees take sparse data of up to {WIDEST_SPARSE:,} columns, and this has "
             f"{layout.sparse:,}. Use a linear model, or select columns first."
         )
+    if start and settings.n_estimators != "auto" and settings.n_estimators < start.rounds:
+        raise DownslopeError(f"n_estimators must be at least the {start.rounds:,} rounds that the model has.")
     if settings.directions and goal.outputs > 1:
         raise DownslopeError("monotone_constraints needs a quantity or two classes: more have no order.")
     ordered = set(Features.plain(layout).owners(layout)[:, 0].tolist())

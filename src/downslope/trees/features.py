@@ -62,10 +62,10 @@ class Features(NamedTuple):
             [np.concatenate([*single, numbers[self.crosses[side]]]) for side in ("first", "second")]
         )
 
-    def columns(self, rows: Rows, copies: np.ndarray) -> Iterator[np.ndarray]:
-        """Each feature's values in turn."""
-        yield from rows.numbers.T
-        if self.sparse:
+    def columns(self, rows: Rows, copies: np.ndarray, first: int) -> Iterator[np.ndarray]:
+        """Each feature's values in turn, from the `first`: 0, the first lookup or the first cross."""
+        yield from rows.numbers.T[first:]
+        if self.sparse and not first:
             by_column = np.argsort(rows.columns, kind="stable")
             owners = np.repeat(np.arange(rows.size), np.diff(rows.starts).astype(np.intp))
             ends = np.cumsum(np.bincount(rows.columns, minlength=self.sparse))
@@ -75,8 +75,8 @@ class Features(NamedTuple):
                 yield column
         for category, start, size, count in self.lookups.tolist():
             yield self.tables[start + size * (copies.astype(np.intp) % count) + rows.codes[:, category]]
-        for first, second, operation, factor in self.crosses.tolist():
-            one, other = (rows.numbers[:, side].astype(np.float64) for side in (first, second))
+        for *sides, operation, factor in self.crosses.tolist():
+            one, other = (rows.numbers[:, side].astype(np.float64) for side in sides)
             with np.errstate(all="ignore"):
                 column = crossed(one, other, operation, factor)
             yield np.where(np.isfinite(column), column, np.nan)

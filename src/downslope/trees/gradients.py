@@ -11,13 +11,14 @@ import numpy as np
 
 from downslope.parts.derivatives import differentiate
 from downslope.parts.losses import Loss
-from downslope.runtime.compiling import jitable, kernel
+from downslope.runtime.compiling import kernel
 from downslope.runtime.intrinsics import scramble
+from downslope.trees.nodes import lean
 
 U = np.uint64
 SUM_BITS = 62
 RUN_CELLS = 1024  # slopes that are computed at a time
-LOSS, HELD_LOSS, SLOPES, CURVATURES, MISSES = range(5)
+LOSS, HELD_LOSS, WEIGHT, HELD_WEIGHT, SLOPES, CURVATURES, MISSES, SUMS = range(8)
 FAR = 20  # in floors: a larger miss counts no more toward the next floor
 
 
@@ -38,8 +39,22 @@ class Scale(NamedTuple):
     floor: float  # positive for a loss with corners: see `_bound_curvatures`
     count_bits: int
     repeats: bool  # whether a row counts as many times as its weight
-    subsample: float
     key: int
+    chance: float = 1.0  # that a row takes part in a tree,
+    chance_per_slope: float = 0.0  # plus these
+    chance_per_curvature: float = 0.0
+    guided: bool = False  # whether a row that does stands for those like it that do not
+
+    def sampling(self, share: float, guided: bool, mean_slope: float, mean_curvature: float) -> "Scale":
+        """Guided, it favours large gradients, which gives sums of far less variance than an even sample."""
+        if not (guided and min(mean_slope, mean_curvature) > 1e-200):
+            return self._replace(chance=share, guided=guided)
+        return self._replace(
+            chance=0.15 * share,
+            chance_per_slope=0.65 * share / mean_slope,
+            chance_per_curvature=0.2 * share / mean_curvature,
+            guided=True,
+        )
 
 
 def units(total: float, bits: int) -> float:
@@ -51,7 +66,7 @@ def fits(total: float, per_unit: float, bits: int) -> bool:
     return total * per_unit < 2.0**bits and 64 * per_unit >= units(total, bits)
 
 
-@jitable
+@lean
 def _bound_curvatures(
     targets: np.ndarray, weights: np.ndarray, scores: np.ndarray, work: np.ndarray, floor: float
 ) -> float:
@@ -69,25 +84,34 @@ def _bound_curvatures(
     return total
 
 
-@jitable
+@lean
 def _to_pairs(
-    work: np.ndarray, output: int, weights: np.ndarray, keys: np.ndarray, scale: Scale, pairs: np.ndarray
+    slopes: np.ndarray,
+    curvatures: np.ndarray,
+    weights: np.ndarray,
+    keys: np.ndarray,
+    salt: np.uint64,
+    scale: Scale,
+    pairs: np.ndarray,
 ) -> tuple[float, float]:
-    slopes, curvatures = 0.0, 0.0
-    salt, kept_below = scramble(U(scale.key + output)), np.int64(scale.subsample * 2.0**32)
+    """Sample rows and round their gradients. Returns the summed magnitudes of the two kinds."""
+    slope_sum, curvature_sum = 0.0, 0.0
     for i in range(len(weights)):
-        slope, curvature = work[0, output, i], work[1, output, i]
-        slopes, curvatures = slopes + abs(slope), curvatures + curvature
-        luck = scramble(salt + keys[i])
+        slope, curvature, luck = slopes[i], curvatures[i], scramble(salt + keys[i])
+        chance = min(
+            scale.chance + scale.chance_per_slope * abs(slope) + scale.chance_per_curvature * curvature, 1.0
+        )
+        kept = np.int64(luck & U(0xFFFFFFFF)) * 2.0**-32 < chance
+        stands_for = (1 / chance if scale.guided else 1.0) if kept else 0.0
+        slope, curvature = slope * stands_for, curvature * stands_for
+        slope_sum, curvature_sum = slope_sum + abs(slope), curvature_sum + curvature
         # The count takes bits from the curvature, so that is rounded at random to stay right on average.
         dither = np.int64(luck >> U(32)) * 2.0**-32
-        whole_slope = np.int64(min(max(slope * scale.per_slope, -(2.0**SUM_BITS)), 2.0**SUM_BITS))
-        whole_curvature = np.int64(min(curvature * scale.per_curvature + dither, 2.0**SUM_BITS))
-        count = np.int64(weights[i]) if scale.repeats else 1
-        kept = np.int64(luck & U(0xFFFFFFFF)) < kept_below
-        pairs[i, 0] = whole_slope if kept else 0
-        pairs[i, 1] = (whole_curvature << scale.count_bits) + count if kept else 0
-    return slopes, curvatures
+        count = np.int64(stands_for * (weights[i] if scale.repeats else 1.0) + dither)
+        whole = np.int64(min(curvature * scale.per_curvature + dither, 2.0**SUM_BITS))
+        pairs[U(2 * i)] = np.int64(min(max(slope * scale.per_slope, -(2.0**SUM_BITS)), 2.0**SUM_BITS))
+        pairs[U(2 * i + 1)] = (whole << scale.count_bits) + count
+    return slope_sum, curvature_sum
 
 
 @kernel
@@ -104,6 +128,10 @@ def measure(
             for start in range(answers.runs[block, held, 0], end, length):
                 stop = min(start + length, end)
                 targets, weights = answers.targets[start:stop], answers.weights[start:stop]
+                weight = 0.0
+                for i in range(stop - start):
+                    weight += weights[i]
+                sums[block, WEIGHT + held] += weight
                 for output in range(outputs):
                     for i in range(stop - start):
                         work[2, output, i] = scores[output, U(start + i)]
@@ -113,7 +141,10 @@ def measure(
                 if scale.floor > 0:
                     sums[block, MISSES] += _bound_curvatures(targets, weights, work[2], work, scale.floor)
                 for output in range(outputs):
-                    keys, out = answers.keys[start:stop], pairs[output, start:stop]
-                    slopes, curvatures = _to_pairs(work, output, weights, keys, scale, out)
+                    keys, out = answers.keys[start:stop], pairs[output, 2 * start : 2 * stop]
+                    salt = scramble(U(scale.key + output))
+                    slopes, curvatures = _to_pairs(
+                        work[0, output], work[1, output], weights, keys, salt, scale, out
+                    )
                     sums[block, SLOPES] += slopes
                     sums[block, CURVATURES] += curvatures

@@ -1,6 +1,7 @@
 """A booster adds one round of trees at a time. Both kinds here grow the same trees, by the same kernels."""
 
 import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,18 +14,10 @@ from downslope.runtime.compiling import kernel
 from downslope.runtime.errors import DownslopeError
 from downslope.runtime.threads import run_all
 from downslope.trees.binning import Bins
-from downslope.trees.features import Features
-from downslope.trees.gradients import SUM_BITS, Scale, fits, measure, units
-from downslope.trees.histograms import Binned, add_grown_tree, divide, fill_histogram, gather_root
-from downslope.trees.nodes import signed
-from downslope.trees.problem import Problem, Roles
-from downslope.trees.shards import NO_PARENTS, Job, Recipe, Report, Shard
-from downslope.trees.splitting import (
+from downslope.trees.branching import (
     NODES,
     WAITING,
     Growth,
-    Rules,
-    Terms,
     branch,
     examine,
     examine_all,
@@ -32,6 +25,13 @@ from downslope.trees.splitting import (
     plant,
     take_waiting,
 )
+from downslope.trees.features import Features
+from downslope.trees.gradients import HELD_LOSS, HELD_WEIGHT, SUM_BITS, SUMS, Scale, fits, measure, units
+from downslope.trees.histograms import Binned, add_grown_tree, divide, fill_histogram, gather_root
+from downslope.trees.nodes import NODE, signed
+from downslope.trees.problem import Problem, Roles
+from downslope.trees.shards import NO_PARENTS, Job, Recipe, Report, Shard
+from downslope.trees.splitting import Rules, Terms
 
 MOST_NODES = 1 << 17
 LEVEL_BYTES = 1 << 24  # a level whose histograms take more is divided in parts
@@ -50,7 +50,7 @@ class Style(NamedTuple):
     colsample: float
     l2: float
     random_cuts: bool = False
-    jitter: float = 0.0
+    guided: bool = False  # sample rows by their gradients
 
 
 class Booster(ABC):
@@ -61,19 +61,21 @@ class Booster(ABC):
         self.outputs, self.link = problem.goal.outputs, problem.goal.link
         most_nodes = min(2 << style.max_depth, 2 * problem.rows + 1, MOST_NODES)
         self.recipe = Recipe(problem, roles, features, bins, most_nodes)
-        self.count_bits = problem.counted.bit_length()
+        self.count_bits = problem.counted.bit_length() + style.guided  # a guided count is an estimate
         directions = problem.directions(features)[bins.features]
         limits = style.max_depth, style.min_rows, self.count_bits, style.colsample
-        self.rules = Rules(
-            bins.sizes, directions, bool(directions.any()), *limits, style.random_cuts, style.jitter
-        )
+        # Empty bins cost less than the loose ends of a vector loop.
+        sizes = np.where(bins.sizes > 20, -(-bins.sizes // 32) * 32, bins.sizes)
+        self.rules = Rules(sizes, directions, bool(directions.any()), *limits, style.random_cuts)
         # An odd number of cache lines to a column, or all the columns' low bins would share cache sets.
-        self.histogram = bins.padded_width, (-(-int(bins.sizes.max(initial=1)) // 4) | 1) * 4, 2
+        self.histogram = bins.padded_width, (-(-int(sizes.max(initial=1)) // 4) | 1) * 8
         self.trees: list[np.ndarray] = []
         self.losses: list[float] = []
         self.held_losses: list[float] = []
+        self.moments: list[float] = []
+        self.weights = 1.0, 0.0  # of the training rows and the held ones
         self.watched: Source[Shard] | None = None
-        self._units, self._floor = (1.0, 1.0), FLOOR_SHARE * problem.spread
+        self._units, self._means, self._floor = (1.0, 1.0), (0.0, 0.0), FLOOR_SHARE * problem.spread
 
     @abstractmethod
     def _measure(self, plant_next: bool) -> list[float]:
@@ -85,6 +87,10 @@ class Booster(ABC):
     @property
     def rounds(self) -> int:
         return max(len(self.losses) - 1, 0)
+
+    def nodes(self, rounds: int) -> np.ndarray:
+        """Those of the first rounds' trees, in one array. Joining bytes is faster than joining records."""
+        return np.frombuffer(b"".join([tree.tobytes() for tree in self.trees[: rounds * self.outputs]]), NODE)
 
     def watch(self, validation: Source[Block]) -> None:
         """Take held losses from these rows. Call it before the first round."""
@@ -100,30 +106,42 @@ class Booster(ABC):
     def _refresh(self, plant_next: bool) -> None:
         """Last round's units nearly always suit this round's gradients, which saves a pass over them."""
         style, problem, curvature_bits = self.style, self.problem, SUM_BITS - self.count_bits
-        key = (self.recipe.roles.seed % 2**30 << 32) + (problem.first_round * self.outputs + len(self.trees))
-        suited, guessed = False, not self.losses
-        while not suited:
-            self.scale = Scale(
-                *self._units, self._floor, self.count_bits, problem.repeats, style.subsample, key
-            )
-            loss, held_loss, slopes, curvatures, misses = self._measure(plant_next and not guessed)
+        key = (self.recipe.roles.seed % 2**30 << 32) + problem.first_round * self.outputs + len(self.trees)
+        guessing, cells = not self.losses, problem.rows * self.outputs
+        means = self._means
+        while True:
+            scale = Scale(*self._units, self._floor, self.count_bits, problem.repeats, key)
+            sampled = style.subsample < 1 and not guessing
+            self.scale = scale.sampling(style.subsample, style.guided, *means) if sampled else scale
+            sums = self._measure(plant_next and not guessing)
+            loss, _, weight, _, slopes, curvatures, misses = sums
             if not math.isfinite(loss + slopes + curvatures):
                 raise DownslopeError("The loss is too large for floating point. Scale the target down.")
-            per_slope, per_curvature = self._units
-            suited = fits(slopes, per_slope, SUM_BITS) and fits(curvatures, per_curvature, curvature_bits)
-            suited, guessed = suited and not guessed, False
             self._units = units(slopes, SUM_BITS), units(curvatures, curvature_bits)
+            self._means = slopes / cells, curvatures / cells
+            if guessing:
+                guessing, means = False, self._means
+            elif fits(slopes, scale.per_slope, SUM_BITS) and fits(
+                curvatures, scale.per_curvature, curvature_bits
+            ):
+                break
         if self._floor:
-            self._floor = max(FLOOR_SHARE * misses / problem.weight, 1e-9 * problem.spread)
-        # In regression, curvature has the target's units, so `l2` counts rows of average curvature.
-        l2 = style.l2 * per_curvature * (1.0 if problem.goal.classes else curvatures / problem.weight)
-        to_value = style.rate * per_curvature / per_slope
-        limit = LARGEST_STEP.get(self.link, math.inf) / to_value
-        self.terms = Terms(min(max(l2, 1.0), 1e100), limit, to_value, to_value / per_slope)
+            self._floor = max(FLOOR_SHARE * misses / weight, 1e-9 * problem.spread)
         if self.watched is not None:
-            held_loss = _summed(self._ask(self.watched, self._job(self.outputs, True, 0)))[1]
-        self.held_losses.append(held_loss)
+            sums = _summed(self._ask(self.watched, self._job(self.outputs, True, 0)))
+        self.terms = self._terms(curvatures / weight / (1 if style.guided else style.subsample))
+        self.weights = weight, sums[HELD_WEIGHT]
+        self.moments.append(time.perf_counter())
+        self.held_losses.append(sums[HELD_LOSS])
         self.losses.append(loss)
+
+    def _terms(self, mean_curvature: float) -> Terms:
+        per_slope, per_curvature = self.scale[:2]
+        # In regression, curvature has the target's units, so `l2` counts rows of average curvature.
+        l2 = self.style.l2 * per_curvature * (1.0 if self.problem.goal.classes else mean_curvature)
+        to_value = self.style.rate * per_curvature / per_slope
+        limit = LARGEST_STEP.get(self.link, math.inf) / max(to_value, 1e-300)
+        return Terms(min(max(l2, 1.0), 1e100), limit, to_value, to_value / per_slope)
 
     def _job(self, trees: int, remeasure: bool, histograms: int, *growing: np.ndarray) -> Job:
         latest = self.trees[max(len(self.trees) - trees, 0) :]
@@ -144,9 +162,13 @@ class LocalBooster(Booster):
         self.sums = np.zeros(self.histogram, np.int64)
         return self
 
+    @property
+    def held_scores(self) -> np.ndarray:
+        return self.shard.rows.scores[:, len(self.shard.answers.keys) :]
+
     def _measure(self, plant_next: bool) -> list[float]:
         rows, answers, _ = self.shard
-        sums = np.zeros((1, 5))
+        sums = np.zeros((1, SUMS))
         measure(self.loss, answers, rows.scores, rows.pairs, self.scale, sums)
         return sums.tolist()[0]
 

@@ -12,10 +12,10 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from downslope.runtime.compiling import jitable, kernel
+from downslope.runtime.compiling import kernel
 from downslope.runtime.intrinsics import prefetch
 from downslope.trees.binning import WORD
-from downslope.trees.nodes import goes_right, signed
+from downslope.trees.nodes import goes_right, lean, signed
 
 U = np.uint64
 AHEAD = 12  # rows between asking for a row's memory and using it
@@ -28,9 +28,9 @@ class Binned(NamedTuple):
     by_row: np.ndarray  # (rows, padded columns) of bins, for histograms
     by_column: np.ndarray  # (columns, rows), for sorting rows into nodes
     scores: np.ndarray  # (outputs, rows)
-    pairs: np.ndarray  # (outputs, training rows, 2); both are 0 for a row that sits this tree out
+    pairs: np.ndarray  # (outputs, 2 * training rows); both are 0 for a row that sits this tree out
     order: np.ndarray  # row positions: each node's are a run, and idle rows follow the root's
-    spare: np.ndarray
+    spare: np.ndarray  # at least TOGETHER long
     spans: np.ndarray  # (nodes, 2): where each node's run starts and stops
 
 
@@ -62,11 +62,11 @@ def _word(_typing: Any, bins: Any, index: Any) -> Any:
     return numba.uint64(bins, numba.uint64), emit
 
 
-@jitable
+@lean
 def fill_histogram(rows: Binned, output: int, node: int, cells: np.ndarray) -> None:
-    """Add a node's rows to `cells`, of shape (padded columns, stride, 2)."""
+    """Add a node's rows to `cells`, of shape (padded columns, 2 * stride)."""
     bins, pairs, order = rows.by_row, rows.pairs[output], rows.order
-    width, stride = bins.shape[1], U(cells.shape[1])
+    width, stride = bins.shape[1], U(cells.shape[1] // 2)
     start, stop = rows.spans[node, 0], rows.spans[node, 1]
     for k in range(start, stop):
         upcoming = np.intp(order[U(min(k + AHEAD, stop - 1))])
@@ -74,7 +74,7 @@ def fill_histogram(rows: Binned, output: int, node: int, cells: np.ndarray) -> N
         prefetch(bins, upcoming * width + width - 1)
         prefetch(pairs, 2 * upcoming)
         i = U(order[U(k)])
-        slope, curvature = pairs[i, 0], pairs[i, 1]
+        slope, curvature = pairs[i + i], pairs[i + i + U(1)]
         at, end, cell = i * U(width), (i + U(1)) * U(width), U(0)
         while at < end:
             word = _word(bins, at)
@@ -84,13 +84,13 @@ def fill_histogram(rows: Binned, output: int, node: int, cells: np.ndarray) -> N
             at += U(WORD)
 
 
-@jitable
+@lean
 def gather_root(rows: Binned, output: int) -> None:
     """Give the root the rows that take part in this tree, and put the idle ones after them."""
     pairs, order, spare = rows.pairs[output], rows.order, rows.spare
     active, idle = U(0), U(0)
-    for i in range(len(pairs)):
-        takes_part = U(pairs[i, 1] != 0)
+    for i in range(len(pairs) // 2):
+        takes_part = U(pairs[U(2 * i + 1)] != 0)
         order[active] = spare[idle] = i
         active += takes_part
         idle += U(1) - takes_part
@@ -99,7 +99,7 @@ def gather_root(rows: Binned, output: int) -> None:
     rows.spans[0, 0], rows.spans[0, 1] = 0, active
 
 
-@jitable
+@lean
 def divide(rows: Binned, nodes: np.ndarray, parent: int) -> None:
     """Sort a node's rows into its children, keeping their order, with no branch to mispredict."""
     node, order, spare, spans = nodes[parent], rows.order, rows.spare, rows.spans
@@ -118,11 +118,11 @@ def divide(rows: Binned, nodes: np.ndarray, parent: int) -> None:
     spans[node.left + 1, 0], spans[node.left + 1, 1] = left, stop
 
 
-@jitable
+@lean
 def walk(rows: Binned, nodes: np.ndarray, output: int, first: int) -> None:
     """Add a tree to the scores of `order[first:]`, by walking them down from the root."""
-    bins, order, scores = rows.by_row, rows.order, rows.scores[output]
-    reached = np.empty(TOGETHER, np.uint32)
+    bins, order, scores = rows.by_column, rows.order, rows.scores[output]
+    reached = rows.spare
     for start in range(first, len(order), TOGETHER):
         count = min(TOGETHER, len(order) - start)
         for k in range(count):
@@ -132,14 +132,14 @@ def walk(rows: Binned, nodes: np.ndarray, output: int, first: int) -> None:
             moved = False
             for k in range(count):
                 node = nodes[reached[k]]
-                side = goes_right(bins[order[U(start + k)], node.column], node.cut, node.missing_right)
+                side = goes_right(bins[node.column, order[U(start + k)]], node.cut, node.missing_right)
                 reached[k] = node.left + side
                 moved |= node.divided != 0  # the children of any other node are leaves
         for k in range(count):
             scores[order[U(start + k)]] += nodes[reached[k]].value
 
 
-@jitable
+@lean
 def add_grown_tree(rows: Binned, nodes: np.ndarray, output: int) -> None:
     """Add the tree that these rows have just been sorted by. Its last splits move no rows."""
     order, scores = rows.order, rows.scores[output]

@@ -1,10 +1,11 @@
 """A tree as it grows: an array of nodes, with the root first and each right child after its sibling."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from numba.extending import register_jitable
 
-from downslope.runtime.compiling import jitable
+from downslope.runtime.compiling import OPTIONS, Function
 
 signed: Any = np.int64  # a function compiles again for a literal or unsigned argument
 
@@ -24,7 +25,12 @@ NODE = np.dtype(
 )
 
 
-@jitable
+def lean(function: Function) -> Function:
+    """`jitable`, for a function that allocates nothing: it skips the atomic counting of array references."""
+    return cast(Function, register_jitable(_nrt=False, no_cfunc_wrapper=True, **OPTIONS)(function))
+
+
+@lean
 def goes_right(bin_: Any, cut: Any, missing_right: Any) -> Any:
     """1 or 0, with no branch: to send missing values right, their bin 0 wraps round to 255."""
     return np.uint64(np.uint8(bin_ - missing_right) > np.uint8(cut - missing_right))

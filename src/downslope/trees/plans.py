@@ -1,10 +1,22 @@
 """The choices that "auto" leaves to the data. They follow the rows, never the threads or the source."""
 
+from typing import Any
+
 from downslope.trees.growing import Style
+from downslope.trees.problem import CORNERED, Problem
 from downslope.trees.settings import BoostSettings
 
-USUAL = Style(rate=0.1, max_depth=6, min_rows=5, subsample=1.0, colsample=1.0, l2=1.0)
-NAMES = {
+# Tried in this order on data that is small enough. No one of them is best on most tables.
+GREEDY = Style(rate=0.15, max_depth=7, min_rows=5, subsample=0.8, colsample=0.5, l2=3.0)
+RANDOM = Style(rate=0.2, max_depth=10, min_rows=2, subsample=0.9, colsample=0.6, l2=2.0, random_cuts=True)
+SHALLOW = Style(rate=0.2, max_depth=4, min_rows=3, subsample=1.0, colsample=0.5, l2=1.0)
+
+FIXED_CELLS = 1 << 20  # up to here, one thread grows a single model faster than several
+TRIED_CELLS = 1 << 23  # up to here, rows are copied to one place and styles are tried on them
+EDGE_CELLS = 1 << 21  # of the sample that bins come from otherwise
+GUIDED_FROM = 50_000  # rows
+FEWEST_TO_HOLD_OUT = 15
+NAMES: dict[str, tuple[str, Any]] = {
     "rate": ("learning_rate", float),
     "max_depth": ("max_depth", int),
     "min_rows": ("min_samples_leaf", int),
@@ -14,19 +26,43 @@ NAMES = {
 }
 
 
-def obeying(style: Style, settings: BoostSettings) -> Style:
-    """A style, but for what the user has set."""
+def sample_stride(rows: int, columns: int, outputs: int, fixed: bool) -> tuple[int, bool]:
+    """One of how many rows to copy, and whether trees then grow on that copy."""
+    if rows * (columns + 6 * outputs) <= (FIXED_CELLS if fixed else TRIED_CELLS):
+        return 1, True
+    wanted = min(
+        max(EDGE_CELLS // max(columns, 1), 10_000), 100_000, max(TRIED_CELLS // max(columns, 1), 200)
+    )
+    return -(-rows // wanted), False
+
+
+def settled(style: Style, settings: BoostSettings, problem: Problem) -> Style:
+    """A style as the size of the data and the loss need it, but for what the user has set."""
+    if problem.goal.name in CORNERED:  # a quantile needs more rows than a mean
+        style = style._replace(min_rows=max(style.min_rows, min(problem.counted // 50, 20)))
+    if problem.rows < 20 * style.min_rows:
+        style = style._replace(min_rows=max(problem.counted // 20, 1), subsample=1.0)
+    if problem.rows > GUIDED_FROM and settings.subsample == "auto":
+        share = min(max(0.6 * (GUIDED_FROM / problem.rows) ** 0.25, 0.3), style.subsample)
+        style = style._replace(subsample=share, guided=True)
     given = {field: (getattr(settings, name), kind) for field, (name, kind) in NAMES.items()}
     return style._replace(**{field: kind(value) for field, (value, kind) in given.items() if value != "auto"})
 
 
+def usual(problem: Problem) -> Style:
+    """For a set number of rounds."""
+    min_rows = min(max(problem.counted // 200, 1), 20)
+    return Style(rate=0.1, max_depth=6, min_rows=min_rows, subsample=1.0, colsample=1.0, l2=1.0)
+
+
+def large(problem: Problem) -> Style:
+    """For the one model of data that is too large to try styles on."""
+    deeper = problem.rows > 2_000_000
+    return Style(0.15 if deeper else 0.08, max_depth=8, min_rows=30, subsample=1.0, colsample=0.6, l2=10.0)
+
+
 def most_bins(settings: BoostSettings, features: int) -> int:
-    """Fewer where there are many features, so that a histogram stays in the processor's nearest cache."""
+    """Fewer where there are many features, so that more of a histogram stays in the nearest cache."""
     if settings.max_bins != "auto":
         return int(settings.max_bins)
-    return 255 if features <= 16 or settings.n_estimators == "auto" else 127
-
-
-GREEDY = Style(rate=0.06, max_depth=6, min_rows=5, subsample=0.8, colsample=0.6, l2=1.0)
-RANDOM = Style(rate=0.06, max_depth=9, min_rows=2, subsample=0.8, colsample=0.6, l2=3.0, random_cuts=True)
-LARGE = Style(rate=0.1, max_depth=8, min_rows=20, subsample=1.0, colsample=0.6, l2=5.0)
+    return 255 if features <= (16 if settings.n_estimators != "auto" else 32) else 127

@@ -14,8 +14,8 @@ from downslope.data.blocks import Block
 from downslope.parts.losses import Loss
 from downslope.trees.binning import RUN, Bins, fill_bins
 from downslope.trees.features import Features
-from downslope.trees.gradients import Answers, Scale, measure
-from downslope.trees.histograms import Binned, add_tree, sum_nodes
+from downslope.trees.gradients import SUMS, Answers, Scale, measure
+from downslope.trees.histograms import TOGETHER, Binned, add_tree, sum_nodes
 from downslope.trees.nodes import NODE
 from downslope.trees.problem import Problem, Roles
 
@@ -66,9 +66,9 @@ class Recipe(NamedTuple):
             np.zeros((total, self.bins.padded_width), np.uint8),
             np.zeros((max(len(self.bins.sizes), 1), total), np.uint8),
             np.empty((outputs, total)),
-            np.empty((outputs, training, 2), np.int64),
+            np.empty((outputs, 2 * training), np.int64),
             np.arange(total, dtype=np.uint32),
-            np.empty(training, np.uint32),
+            np.empty(max(training, TOGETHER), np.uint32),
             np.zeros((self.most_nodes, 2), np.int64),
         )
         answers = Answers(np.empty(total), np.empty(total), np.empty(training, np.uint32), runs)
@@ -101,7 +101,7 @@ class Job(NamedTuple):
         sums = []
         if self.remeasure or clock[MEASURED] != round_:
             self._add_trees(shard, self.finished - output)
-            sums = [np.zeros((len(shard.answers.runs), 5))]
+            sums = [np.zeros((len(shard.answers.runs), SUMS))]
             measure(self.loss, shard.answers, rows.scores, rows.pairs, self.scale, sums[0])
             clock[MEASURED], clock[PLANTED] = round_, -1
         self._add_trees(shard, self.finished)

@@ -1,18 +1,19 @@
 """Boosters that advance in step, each holding out a fold, and stop together on their summed held loss."""
 
-import time
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from downslope.runtime.threads import run_all
-from downslope.trees.assembling import Grove, for_unseen_levels, grove_of, join
-from downslope.trees.forest import Forest
+from downslope.trees.assembling import Grove, for_unseen_levels, grove_of
 from downslope.trees.growing import Booster
 
 STINT_CELLS = 1 << 23  # of work between two looks at the losses: some 10 ms
 LONGEST_STINT = 8
+PATIENCE = 2.0  # in rounds times the rate
 TOLERANCE = 1e-4  # a smaller relative gain does not renew patience
+NEGLIGIBLE = 1e-3  # of the first loss: below it, gains are measured against this
 
 
 class Team:
@@ -32,34 +33,36 @@ class Team:
     def best_round(self) -> int:
         return 1 + int(np.argmin(self.held_losses)) if self.held_losses else 0
 
-    def run(
-        self, most: int, patience: int | None, deadline: float, after: Callable[[], None] | None = None
-    ) -> bool:
-        """Add rounds up to `most`. True if that was the aim, or if the held loss has stopped falling."""
-        while self.rounds < most:
-            if patience is not None and self.rounds - self.gained_at >= patience:
-                return True
-            if self.rounds and time.perf_counter() > deadline:
+    def run(self, most: int, stops: bool, go_on: Callable[["Team"], bool]) -> bool:
+        """Add rounds up to `most`, or with `stops` until the held loss is level. False if cut short."""
+        patience = min(math.ceil(PATIENCE / self.boosters[0].style.rate), 500) + 3
+        while self.rounds < most and not (stops and self.rounds >= 1.05 * self.gained_at + patience):
+            stop = min(self.rounds + self.stint, most)
+            self._advance(stop, stop == most)
+            if not go_on(self) and self.rounds < most:
                 return False
-            self._advance(
-                min(self.rounds + self.stint, most), patience is None and self.rounds + self.stint >= most
-            )
-            if after:
-                after()
-        return patience is None
+        return True
 
-    def forest(self, rounds: int, sharpness: float = 1.0) -> Forest:
-        """The mean of the boosters' first rounds, on top of the forest that they started from."""
-        problem, start = self.problem, self.problem.start
-        groves = [Grove(start.features, start.trees, start.gains)] if start else [Grove.bare(problem.layout)]
+    def groves(self, rounds: int) -> list[Grove]:
+        """Trees that add up to the mean of the boosters' first rounds."""
 
         def groves_of(booster: Booster) -> list[Grove]:
-            grove = grove_of(booster, rounds, sharpness / len(self.boosters))
+            grove = grove_of(booster, rounds, 1 / len(self.boosters))
             return [grove, *for_unseen_levels(grove, booster.outputs)]
 
-        for more in run_all(groves_of, self.boosters, self.threads) if rounds else ():
-            groves += more
-        return join(problem.layout, groves, start.baseline if start else problem.baseline)
+        found = run_all(groves_of, self.boosters, self.threads) if rounds else []
+        return [grove for groves in found for grove in groves]
+
+    def history(self, began: float) -> dict[str, list[float]]:
+        """The columns of a `History`. Losses are means over the boosters, not those of their average."""
+        trained, held = np.sum([booster.weights for booster in self.boosters], axis=0)
+        losses = np.sum([booster.losses[1 : self.rounds + 1] for booster in self.boosters], axis=0)
+        return {
+            "loss": (losses / trained).tolist(),
+            "validation_loss": (np.array(self.held_losses) / (held or math.nan)).tolist(),
+            "step": [float(np.mean([booster.style.rate for booster in self.boosters]))] * self.rounds,
+            "seconds": [moment - began for moment in self.boosters[0].moments[1 : self.rounds + 1]],
+        }
 
     def _advance(self, stop: int, last: bool) -> None:
         def work(booster: Booster) -> None:
@@ -69,6 +72,7 @@ class Team:
         run_all(work, self.boosters, self.threads)
         for round_ in range(self.rounds + 1, stop + 1):
             loss = sum(booster.held_losses[round_] for booster in self.boosters)
-            if not self.gained_at or loss < self.held_losses[self.gained_at - 1] * (1 - TOLERANCE):
-                self.gained_at = round_
             self.held_losses.append(loss)
+            gain = self.held_losses[self.gained_at - 1] - loss
+            if round_ == 1 or gain > TOLERANCE * max(loss, NEGLIGIBLE * self.held_losses[0]):
+                self.gained_at = round_
