@@ -90,6 +90,7 @@ def test_every_skipped_row_is_counted(opened):
         (BODY, ["column_1", "column_2", "column_3", "column_4"], 30),
         ("1,2,3\n4,5,6\n", ["column_1", "column_2", "column_3"], 2),
         ("5.1,3.5,setosa\n", ["column_1", "column_2", "column_3"], 1),
+        ("u1,\nu2,3\nu3,4\n", ["column_1", "column_2"], 3),
         ("a,b\n", ["a", "b"], 0),
         ("a,b\nx,y\nx,z\n", ["a", "b"], 2),
         ("ham\thi\nspam\twin\nham\tyo\nham\tok\nspam\tnow\n", ["column_1", "column_2"], 5),
@@ -156,6 +157,11 @@ def test_rows_all_wider_than_the_header_are_refused(opened):
     for content in ["a,b\n1,5,2\n7,5,3\n4,5,1\n", "x\n1,5\n2,5\n"]:
         with pytest.raises(DownslopeError, match="line 2 has"):
             opened(content).frame()
+
+
+def test_apostrophes_and_backslashes_are_text_unless_they_quote(opened):
+    assert opened("a;b\n't Hooft;C:\\dir\\\nit's;x, y\n").frame().row(0) == ("'t Hooft", "C:\\dir\\")
+    assert opened('a,b\n"say \\"hi\\" now",1\n"x,y",2\n').frame().row(0) == ('say "hi" now', 1)
 
 
 def test_quotes_inside_a_bare_cell_are_text(opened):

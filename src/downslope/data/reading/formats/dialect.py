@@ -145,6 +145,11 @@ def _first_lines(head: str) -> str:
 def _sniffed(name: str, sample: str, separator: str | None) -> Dialect:
     from clevercsv import Detector
 
+    # Apostrophes and backslashes that are plainly text would only tie the candidates.
+    if not re.search(r"(?m)(^|[,;\t| ])'[^'\n]*'([,;\t|\r]|$)", sample):
+        sample = sample.replace("'", "")
+    if not re.search(r"""\\["'][^,;\t|"'\r\n]""", sample):
+        sample = sample.replace("\\", "")
     found = Detector().detect(sample.replace("\0", ""), delimiters=separator or _CANDIDATES)
     if found is None:
         if separator is None and any(candidate in sample for candidate in _CANDIDATES):

@@ -167,7 +167,8 @@ def _rows_of_names(rows: list[Row], body: Body) -> list[Row]:
             elif not any(body.words_and_values(row)):
                 if body.recurs(row):
                     break
-                found.append(row)
+                if body.valued <= {0}:  # only an index goes unnamed; other gaps are missing values
+                    found.append(row)
             elif _filled(row.cells) > 2 or body.filled <= 2 or not _has_names_below(row, rows, body):
                 break
     return found
@@ -185,7 +186,7 @@ def _is_full_header(row: Row, body: Body) -> bool:
 
 def _is_caption(row: Row, body: Body) -> bool:
     """Whether a row under the header is more header: units, other names or a rule."""
-    if all(re.fullmatch(r":?[-=]{3,}:?|", cell) for cell in row.cells):
+    if body.filled > 1 and all(re.fullmatch(r":?[-=]+:?|", cell) for cell in row.cells):
         return True
     words, values = body.words_and_values(row)
     if values or not body.fits(row):
