@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from downslope.estimators.boosted import BoostedRegressor as BoostedRegressor
     from downslope.estimators.linear import LinearClassifier as LinearClassifier
     from downslope.estimators.linear import LinearRegressor as LinearRegressor
+    from downslope.estimators.sgd import SGDClassifier as SGDClassifier
+    from downslope.estimators.sgd import SGDRegressor as SGDRegressor
     from downslope.runtime.errors import DownslopeError as DownslopeError
     from downslope.runtime.errors import DownslopeWarning as DownslopeWarning
     from downslope.training.model import Model as Model
@@ -27,6 +29,8 @@ _HOMES = {
     "LinearRegressor": "estimators.linear",
     "Model": "training.model",
     "ReadOptions": "data.reading.options",
+    "SGDClassifier": "estimators.sgd",
+    "SGDRegressor": "estimators.sgd",
     "load": "training.model_file",
     "train": "training.train",
 }

@@ -1,17 +1,21 @@
 """`LinearRegressor` and `LinearClassifier`."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from downslope.estimators.base import Classifier, Regressor, TableEstimator
 from downslope.linear.fitting import fit_path
-from downslope.runtime.checks import check_number
+from downslope.runtime.checks import check_flag, check_number
+from downslope.runtime.errors import DownslopeError
+from downslope.runtime.threads import thread_count
 from downslope.training.coefficients import linear_part, named_positions, terms
 from downslope.training.fitting import prepared
 from downslope.training.model import Model
+from downslope.training.online import OnlineTrainer
+from downslope.training.starts import starting_model
 
 if TYPE_CHECKING:
     import polars as pl
@@ -19,10 +23,48 @@ if TYPE_CHECKING:
 
 class LinearEstimator(TableEstimator):
     _kind = "linear"
+    warm_start: bool
+    early_stopping: bool
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
-        """X is a raw frame, an array or a sparse matrix. `offset` is added to each row's score."""
-        return self._fit(self._dataset(X, y, sample_weight, offset), X)
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        offset: Any = None,
+        coef_init: Any = None,
+        intercept_init: Any = None,
+        validation: tuple[Any, ...] | None = None,
+    ) -> Self:
+        """X is a raw frame, an array or a sparse matrix. `offset` is added to each row's score.
+
+        Descent starts at `coef_init` and `intercept_init`, which are shaped like `coef_` and `intercept_`.
+        `validation` is (X, y), then optionally weights and offsets: rows for `history_` and early stopping.
+        """
+        check_flag("warm_start", self.warm_start)
+        dataset = self._dataset(X, y, sample_weight, offset)
+        earlier = vars(self).get("model_") if self.warm_start else None
+        return self._fit(
+            dataset, X, validation, start=starting_model(dataset, earlier, coef_init, intercept_init)
+        )
+
+    def _partial_fit(self, X: Any, y: Any, classes: Any, sample_weight: Any, offset: Any) -> Self:
+        if self.early_stopping:
+            raise DownslopeError("early_stopping should be False with partial_fit: it holds no rows out.")
+        model, trainer = vars(self).get("model_"), vars(self).get("_online")
+        if model is not None:
+            self._model_for(X)
+        if trainer is None or trainer.model is not model:
+            trainer = OnlineTrainer(model)
+        labels, classify = self._one_column(y), isinstance(self, Classifier)
+        dataset = trainer.dataset_of(
+            X, labels, classify, classes, sample_weight, offset, thread_count(self.n_jobs)
+        )
+        learned, self._online = trainer.learn(dataset, self._recipe()), trainer
+        if model is None:
+            return self._adopt(learned, X)
+        self.model_ = learned
+        return self
 
     def path(
         self,
@@ -66,6 +108,21 @@ class LinearEstimator(TableEstimator):
         return intercept if isinstance(self, Classifier) else float(intercept[0])
 
     @property
+    def coef_path_(self) -> np.ndarray:
+        """With `keep_path`, `coef_` at each point of the descent, along a new first axis."""
+        path = self._path()[:, :, named_positions(self._model, flags=False)]
+        return path if isinstance(self, Classifier) else path[:, 0]
+
+    @property
+    def intercept_path_(self) -> np.ndarray:
+        return self._path()[:, :, -1] if isinstance(self, Classifier) else self._path()[:, 0, -1]
+
+    def _path(self) -> np.ndarray:
+        if not (path := getattr(self._model.fit.history, "path", None)):
+            raise AttributeError("No path was kept. Fit with keep_path=True.")
+        return np.array(path)
+
+    @property
     def alpha_(self) -> float:
         return float(self._model.fit.facts["alpha"])
 
@@ -88,10 +145,23 @@ class LinearRegressor(LinearEstimator, Regressor):
         standardize: penalise standardised coefficients, so that units change nothing.
         fit_intercept: the intercept is never penalised.
         delta, quantile, epsilon, power: the parameters of huber, quantile, the epsilon losses and tweedie.
-        max_iter: the most iterations. A fit that needs more says so.
-        tol: the relative gap to the optimal objective at which to stop.
+        optimizer: "auto" goes straight to the optimum. The classic methods run epochs: "batch",
+            "stochastic", "minibatch", "momentum", "nesterov", "adagrad", "rmsprop" and "adam".
+        learning_rate: the first step size, on standardised columns unless `standardize` is False.
+        schedule: "constant", "invscaling" (`learning_rate / t**power_t`), "optimal" or "adaptive".
+        batch_size, momentum, shuffle: rows per update, the velocity's decay, and a new order each epoch.
+        average: return the mean of the iterates; a number is the row at which that starts.
+        max_iter: the most iterations or epochs. A fit that needs more says so.
+        tol: the relative gap to the optimal objective at which to stop; for epochs, the relative gain
+            that counts as progress, within `n_iter_no_change` epochs. None runs all `max_iter` epochs.
+        early_stopping: judge epochs by the loss on `validation_fraction` of the rows, or on `fit`'s
+            `validation`, and keep the best model.
+        warm_start: start from the last fit.
+        callback: is given an `Epoch` after each one, and stops the fit by returning True.
+        keep_path: fill `coef_path_`: True for the model after each epoch, n for the iterate every n rows.
+        verbose: print a line per epoch.
         n_jobs: threads; None is all usable cores. The result does not depend on it.
-        random_state: for held-out rows when alpha is chosen by validation.
+        random_state: for shuffling, and for the rows that are held out.
 
     >>> model = LinearRegressor().fit([[500], [510], [520], [530]], [1507, 1537, 1567, 1597])
     >>> model.coef_.round(6).tolist(), round(model.intercept_, 4)
@@ -110,12 +180,31 @@ class LinearRegressor(LinearEstimator, Regressor):
         quantile: float = 0.5,
         epsilon: float = 0.1,
         power: float = 1.5,
+        optimizer: str = "auto",
+        learning_rate: float | str = "auto",
+        schedule: str = "auto",
+        power_t: float = 0.25,
+        batch_size: int | str = "auto",
+        momentum: float = 0.9,
+        average: bool | int | str = "auto",
+        shuffle: bool = True,
         max_iter: int | str = "auto",
-        tol: float | str = "auto",
+        tol: float | str | None = "auto",
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int | str = "auto",
+        warm_start: bool = False,
+        callback: Callable[[Any], Any] | None = None,
+        keep_path: bool | int = False,
         n_jobs: int | None = None,
         random_state: Any = None,
+        verbose: int = 0,
     ) -> None:
         self.__dict__.update((name, given) for name, given in locals().items() if name != "self")
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Learn from one more raw chunk by the online rule. New levels and missing values may come late."""
+        return self._partial_fit(X, y, None, sample_weight, offset)
 
 
 class LinearClassifier(LinearEstimator, Classifier):
@@ -142,9 +231,30 @@ class LinearClassifier(LinearEstimator, Classifier):
         standardize: bool = True,
         fit_intercept: bool = True,
         class_weight: Mapping[Any, float] | str | None = None,
+        optimizer: str = "auto",
+        learning_rate: float | str = "auto",
+        schedule: str = "auto",
+        power_t: float = 0.25,
+        batch_size: int | str = "auto",
+        momentum: float = 0.9,
+        average: bool | int | str = "auto",
+        shuffle: bool = True,
         max_iter: int | str = "auto",
-        tol: float | str = "auto",
+        tol: float | str | None = "auto",
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int | str = "auto",
+        warm_start: bool = False,
+        callback: Callable[[Any], Any] | None = None,
+        keep_path: bool | int = False,
         n_jobs: int | None = None,
         random_state: Any = None,
+        verbose: int = 0,
     ) -> None:
         self.__dict__.update((name, given) for name, given in locals().items() if name != "self")
+
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, offset: Any = None
+    ) -> Self:
+        """Learn from one more raw chunk by the online rule. Labels may come late: `classes` is optional."""
+        return self._partial_fit(X, y, classes, sample_weight, offset)

@@ -11,13 +11,15 @@ from downslope.data.layout import Layout
 from downslope.data.sources import Source
 from downslope.linear import inference
 from downslope.linear.alpha import choose_alpha, strongest_alpha
+from downslope.linear.epochs.fitting import fit_epochs, held_apart
+from downslope.linear.epochs.watching import Stop, Trail
 from downslope.linear.model import LinearModel
 from downslope.linear.newton import Solution
 from downslope.linear.optimum import Solver, constant_point, default_tolerance
 from downslope.linear.problem import Problem
 from downslope.linear.scaling import measure
 from downslope.linear.settings import LinearSettings
-from downslope.parts.fits import Fit, History
+from downslope.parts.fits import Fit
 from downslope.parts.losses import Goal
 from downslope.parts.penalties import Penalty
 from downslope.runtime import progress
@@ -39,7 +41,16 @@ def fit_linear(
     validation: Source[Block] | None = None,
 ) -> Fit:
     with single_threaded_blas():
-        return _Descent(source, layout, goal, settings, start, validation).fit(settings.alpha, seed)
+        if settings.early_stopping and validation is None:
+            source, validation = held_apart(source, settings.validation_fraction, seed)
+        descent = _Descent(source, layout, goal, settings, start, validation)
+        if settings.chosen_optimizer == "auto":
+            return descent.fit(settings.alpha, seed)
+        alpha = settings.alpha
+        alpha = (
+            choose_alpha(descent.solver, descent.penalty, seed) if isinstance(alpha, str) else float(alpha)
+        )
+        return fit_epochs(descent.problem, settings, alpha, seed, start, descent.validation)
 
 
 def fit_path(
@@ -68,7 +79,7 @@ class _Descent:
         start: LinearModel | None = None,
         validation: Source[Block] | None = None,
     ) -> None:
-        self.settings, self.history = settings, History()
+        self.settings, self.history = settings, Trail(settings)
         scaling = measure(source, layout)
         if goal.name == "huber" and math.isnan(goal.shape.delta):
             pilot = Problem(source, layout, Goal("absolute_error"), scaling, settings.fit_intercept)
@@ -82,15 +93,19 @@ class _Descent:
 
     def fit(self, alpha: float | str, seed: int) -> Fit:
         settings, solver = self.settings, self.solver
-        tolerance = default_tolerance(self.problem) if settings.tol == "auto" else settings.tol
+        tolerance = (
+            default_tolerance(self.problem)
+            if settings.tol is None or settings.tol == "auto"
+            else settings.tol
+        )
         most_steps = MOST_STEPS if settings.max_iter == "auto" else settings.max_iter
         solver.on_step = self._record
         strength = math.nan
         try:
             strength = choose_alpha(solver, self.penalty, seed) if isinstance(alpha, str) else float(alpha)
             solution = solver.minimise(self.penalty(strength), tolerance, solver.steps + most_steps)
-        except KeyboardInterrupt:
-            facts = {"alpha": strength, "interrupted": True}
+        except (KeyboardInterrupt, Stop) as stop:
+            facts = {"alpha": strength, "interrupted": isinstance(stop, KeyboardInterrupt)}
             return Fit(self.problem.model(solver.point), self.problem.goal, self.history, False, facts)
         finally:
             solver.on_step = None  # or the two would keep each other, and the data, alive
@@ -99,6 +114,8 @@ class _Descent:
     def _record(self, point: np.ndarray, loss: float, length: float) -> None:
         self.history.add(loss, length, self.validation.evaluate(point)[0] if self.validation else math.nan)
         progress.report("Fitting a linear model", len(self.history) * self.problem.rows, unit="rows")
+        if self.history.show(lambda: self.problem.model(point)) and self.solver.on_step:
+            raise Stop
 
     def _finish(self, solution: Solution, alpha: float, tolerance: float) -> Fit:
         problem, warnings = self.problem, []
@@ -106,7 +123,7 @@ class _Descent:
         if self.history.columns["loss"][-1:] != [loss]:
             self._record(solution.point, loss, 1.0)
         facts: dict[str, Any] = {"alpha": alpha, "gap": solution.gap, "gap_is_bound": solution.bounded}
-        facts["objective"] = solution.objective
+        facts |= {"objective": solution.objective, "rows": problem.rows}
         separable = alpha == 0 and problem.goal.name == "log_loss" and loss < SEPARABLE
         if separable:
             warnings.append(
@@ -122,7 +139,7 @@ class _Descent:
             model, facts["residual_degrees"] = inference.with_errors(problem, solution.point)
         else:
             model = problem.model(solution.point)
-        history, self.history = self.history, History()
+        history, self.history = self.history, Trail(self.settings)
         return Fit(model, problem.goal, history, solution.converged, facts, warnings)
 
 

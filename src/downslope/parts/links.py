@@ -16,13 +16,16 @@ def winners(scores: np.ndarray) -> np.ndarray:
 
 
 def has_probabilities(loss: str) -> bool:
-    return loss in ("log_loss", "modified_huber")
+    return loss in ("log_loss", "log_loss_ovr", "modified_huber")
 
 
 def probabilities(goal: Goal, scores: np.ndarray) -> np.ndarray:
     """Shape (rows, classes). Rows sum to 1, and no class ranks above the winner, however large the scores."""
     both = scores if scores.shape[1] > 1 else np.stack([-scores[:, 0], scores[:, 0]]).T
-    if goal.name == "log_loss":
+    if goal.name == "log_loss_ovr":
+        both = -np.logaddexp(0, -both)
+        chances = np.exp(both - both.max(axis=1, keepdims=True))
+    elif goal.name == "log_loss":
         # Halving two mirrored scores leaves them the logit apart.
         both = np.clip(both if scores.shape[1] > 1 else both / 2, -1e300, 1e300)
         chances = np.exp(both - both.max(axis=1, keepdims=True))

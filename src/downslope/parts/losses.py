@@ -229,6 +229,7 @@ LOSSES = {
     "gamma": Family(lambda _: Gamma(), "log", "positive"),
     "tweedie": Family(lambda shape: Tweedie(shape.power), "log", "non-negative"),
     "log_loss": Family(lambda _: Logistic(), "logit", "classes"),
+    "log_loss_ovr": Family(lambda _: Logistic(), "margin", "classes"),  # each class against the rest
     "hinge": Family(lambda _: Margin(1.0, 0.0, 1.0), "margin", "classes"),
     "squared_hinge": Family(lambda _: Margin(1.0, 0.5, math.inf), "margin", "classes"),
     "modified_huber": Family(lambda _: Margin(1.0, 0.5, 4.0), "margin", "classes"),

@@ -12,6 +12,8 @@ from downslope.training.model import Model
 if TYPE_CHECKING:
     import polars as pl
 
+    from downslope.training.datasets import Dataset
+
 INTERCEPT = "(intercept)"
 
 
@@ -23,7 +25,7 @@ def linear_part(model: Model) -> LinearModel:
     return model.fit.predictor
 
 
-def named_positions(model: Model, flags: bool = True) -> np.ndarray:
+def named_positions(model: "Model | Dataset", flags: bool = True) -> np.ndarray:
     """The coefficients that have names: all but hashed words and each category's slot for unknown levels."""
     layout = model.encoder.layout
     named, starts = np.ones(layout.width, bool), layout.category_starts.tolist()

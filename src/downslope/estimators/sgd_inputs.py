@@ -1,0 +1,84 @@
+"""Checks of what the SGD estimators are given: scikit-learn's, with a short cut for plain arrays."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.model_selection import ShuffleSplit, StratifiedShuffleSplit
+from sklearn.utils import assert_all_finite
+from sklearn.utils.validation import _check_sample_weight, validate_data
+
+from downslope.data.inputs import as_csr
+from downslope.data.layout import Layout
+from downslope.parts.rows import Rows
+from downslope.runtime.errors import DownslopeError
+
+REALS = np.dtype(np.float64), np.dtype(np.float32)
+_CHECKS = {"accept_sparse": "csr", "dtype": list(REALS), "ensure_all_finite": False}
+
+
+def checked_matrix(estimator: Any, X: Any) -> Any:
+    """For prediction. Like `checked_pair`, it leaves `require_finite` to the caller."""
+    return X if _is_plain(estimator, X) else validate_data(estimator, X, reset=False, **_CHECKS)
+
+
+def checked_pair(estimator: Any, X: Any, y: Any, reset: bool) -> tuple[Any, np.ndarray]:
+    """scikit-learn's own checks take longer than learning from a small chunk does."""
+    plain_y = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biufU"
+    if not reset and plain_y and _is_plain(estimator, X) and len(y) == X.shape[0]:
+        if y.dtype.kind == "f":
+            require_finite(y, "y")
+        return X, y
+    return validate_data(estimator, X, y, reset=reset, **_CHECKS)
+
+
+def checked_weights(sample_weight: Any, X: Any, may_be_zero: bool = False) -> np.ndarray:
+    if sample_weight is None:
+        return np.ones(X.shape[0])
+    return _check_sample_weight(
+        sample_weight, X, dtype=np.float64, ensure_non_negative=True, allow_all_zero_weights=may_be_zero
+    )
+
+
+def require_finite(X: Any, name: str = "X") -> None:
+    values = X if isinstance(X, np.ndarray) else X.data
+    with np.errstate(all="ignore"):
+        if not math.isfinite(values.sum()):
+            assert_all_finite(values, input_name=name)
+
+
+def rows_of(X: Any) -> Rows:
+    if isinstance(X, np.ndarray):
+        return Rows.of(X)
+    X = as_csr(X)
+    return Rows.of(sparse=(X.indptr, X.indices[: X.nnz], X.data[: X.nnz]))
+
+
+def layout_of(X: Any) -> Layout:
+    return Layout(X.shape[1], sparse=X.shape[1]) if sparse.issparse(X) else Layout.of_numbers(X.shape[1])
+
+
+def validation_mask(estimator: Any, codes: np.ndarray, weights: np.ndarray, stratified: bool) -> np.ndarray:
+    """The rows that scikit-learn would hold out."""
+    splitter = StratifiedShuffleSplit if stratified else ShuffleSplit
+    splits = splitter(test_size=estimator.validation_fraction, random_state=estimator.random_state)
+    mask = np.zeros(len(codes), bool)
+    mask[next(splits.split(codes, codes))[1]] = True
+    for name, part in ("validation", mask), ("training", ~mask):
+        if not weights[part].any():
+            raise DownslopeError(
+                f"The sample weights for {name} set are all zero, consider using a different random state."
+            )
+    return mask
+
+
+def _is_plain(estimator: Any, X: Any) -> bool:
+    return (
+        type(X) in (np.ndarray, sparse.csr_array, sparse.csr_matrix)
+        and X.dtype in REALS
+        and X.ndim == 2
+        and X.shape[0] > 0
+        and X.shape[1] == getattr(estimator, "n_features_in_", None)
+        and not hasattr(estimator, "feature_names_in_")
+    )

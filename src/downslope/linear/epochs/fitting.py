@@ -1,0 +1,294 @@
+"""Fits a linear model with one of the named optimizers."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from downslope.data.blocks import Block
+from downslope.data.sources import Source
+from downslope.linear.epochs.automatic import Terrain, balanced_factors, first_rate
+from downslope.linear.epochs.batched import GRADIENT, ROWS, Batched
+from downslope.linear.epochs.coordinates import Coordinates, about
+from downslope.linear.epochs.dealing import dealer_for
+from downslope.linear.epochs.descent import Descent, Watch
+from downslope.linear.epochs.driver import (
+    WORST_RATIO,
+    DivergenceError,
+    Driver,
+    Ending,
+    Plan,
+    Standing,
+    can_run_away,
+)
+from downslope.linear.epochs.kernel import Method, Tally
+from downslope.linear.epochs.rowwise import DAMPED, FREE, Rowwise
+from downslope.linear.epochs.walk import Walk
+from downslope.linear.epochs.watching import Trail
+from downslope.linear.kernels import loss_and_gradient
+from downslope.linear.model import LinearModel
+from downslope.linear.optimum import constant_point
+from downslope.linear.problem import Problem
+from downslope.linear.settings import LinearSettings
+from downslope.parts.fits import Fit
+from downslope.parts.penalties import Penalty
+from downslope.parts.rows import frozen
+from downslope.parts.rules import RULES, Adaptive
+from downslope.parts.schedules import Schedule
+from downslope.runtime.errors import DownslopeError
+
+USUAL_BATCH = 32
+FEWEST_BATCHES = 8  # in an epoch, when the batch size is automatic
+EPOCHS, BATCH_EPOCHS = 1000, 10_000
+TOLERANCE, BATCH_TOLERANCE = 1e-5, 1e-9
+PATIENCE = 5
+PATIENCE_UPDATES = 5000  # so many updates without a gain are as telling as `PATIENCE` epochs
+LEAST_SHARE = 1e-4  # of the first step size, where an adaptive schedule ends
+NOISELESS = 1e-8  # a share of the constant model's loss that counts as none
+EPSILON = 1e-8
+GOLDEN_TURN = np.uint64(0x9E3779B97F4A7C15)  # its multiples fill the circle of uint64s most evenly
+
+
+def fit_epochs(
+    problem: Problem,
+    settings: LinearSettings,
+    alpha: float,
+    seed: int,
+    start: LinearModel | None = None,
+    validation: Problem | None = None,
+) -> Fit:
+    return _Epochs(problem, settings, alpha, start, validation).fit(seed)
+
+
+class _Epochs:
+    def __init__(
+        self,
+        problem: Problem,
+        settings: LinearSettings,
+        alpha: float,
+        start: LinearModel | None,
+        validation: Problem | None,
+    ) -> None:
+        self.problem, self.settings, self.alpha, self.validation = problem, settings, alpha, validation
+        self.automatic, self.size = settings.learning_rate == "auto", _batch_size(settings, problem.rows)
+        self.trail = Trail(settings)
+        constant = constant_point(problem) if self.automatic else np.zeros(problem.shape)
+        self.terrain = Terrain.around(problem, constant[:, -1])
+        self.coordinates, self.penalty = self._coordinates()
+        self.rule = RULES[settings.chosen_optimizer](
+            float(settings.momentum), EPSILON * (self.terrain.slope if self.automatic else 1)
+        )
+        self.gradient = np.empty(0)  # of the mean loss, at the coefficients that were judged last
+        outside = constant if start is None else about(start, problem.axes.centre)
+        self.start = self._standing(self.coordinates.inward(outside))
+        self.descent = Descent(problem.loss, *self._fresh(self.start.coef), self._schedule())
+
+    def fit(self, seed: int) -> Fit:
+        problem, plan = self.problem, self._plan()
+        if self.settings.keep_path:
+            self.trail.mark(self._model(self.start.coef))
+        epoch: Callable[[int], Tally] = self._whole_batch
+        if self.size < problem.rows:
+            cells, source = problem.scaling.cells + 2 * problem.rows, problem.source
+            order = seed if self.settings.shuffle else None
+            dealer = dealer_for(source, self.coordinates, order, cells, problem.goal.outputs)
+            epoch = partial(self.descent.epoch, dealer, threads=source.threads, watch=self._watch())
+        driver = Driver(self.descent, plan, self.start, self.trail)
+        ending = driver.run(epoch, self._judge)
+        if not self.automatic and ending != "interrupted":
+            self._check_size(driver.chosen)
+        return self._finish(driver.chosen, ending, plan)
+
+    def _coordinates(self) -> tuple[Coordinates, Penalty]:
+        problem, settings, centre = self.problem, self.settings, self.problem.axes.centre
+        units = problem.scaling.units(problem.layout) if settings.standardize else np.ones(problem.axes.width)
+        l1, l2 = self.alpha * settings.l1_ratio, self.alpha * (1 - settings.l1_ratio)
+        units, shift = np.append(units, 0), np.zeros(len(centre))
+        if self.automatic:
+            factor = balanced_factors(problem, l2 * units * units, self.terrain, settings.standardize)
+        elif settings.standardize:
+            factor = problem.free / np.append(units[:-1], 1)
+        else:
+            factor, shift = np.append(np.ones(problem.axes.width), problem.fit_intercept), centre.copy()
+        units *= factor
+        weight_factor = problem.rows / problem.weight
+        coordinates = Coordinates(centre.copy(), shift, factor, problem.layout.category_starts, weight_factor)
+        return coordinates, Penalty(l1 * units, l2 * units * units)
+
+    def _fresh(self, coef: np.ndarray) -> tuple[Method, Walk]:
+        problem, settings, (l1, l2) = self.problem, self.settings, self.penalty
+        average, noisy = settings.average, self.size < problem.rows
+        if average == "auto":  # an average has no exact zeros
+            average = self.automatic and noisy and not l1.any()
+        average_from = math.ceil(average / self.size) if average else math.inf
+        recent = settings.average == "auto" or (self.automatic and settings.average is True)
+        walk = Walk.starting(
+            coef, problem.dense, l1[:-1], l2[:-1], problem.fit_intercept, average_from, recent
+        )
+        plain = not isinstance(self.rule, Adaptive) and self.rule.decay == 0
+        if self.size == 1 and noisy and plain and _even_out(walk, self.coordinates.factor):
+            return Rowwise.of(walk, DAMPED if self.automatic else FREE), walk
+        if not (self.automatic and noisy):
+            reach = None
+        else:
+            reach = 0.0 if isinstance(self.rule, Adaptive) else self.rule.gain(0.0) / self.size
+        entries = problem.cells_per_row - problem.dense if noisy else math.inf
+        return Batched.of(walk, self.rule, self.size, max(entries, 0), reach), walk
+
+    def _schedule(self) -> Schedule:
+        settings = self.settings
+        if settings.schedule == "optimal" and not self.alpha > 0:
+            raise DownslopeError('schedule="optimal" divides by alpha, which is 0. Choose another schedule.')
+        if isinstance(settings.learning_rate, str):
+            first = first_rate(self.problem, self.coordinates, self.terrain, self.rule, self.size)
+        else:
+            first = settings.learning_rate
+        return Schedule.named(settings.schedule, first, settings.power_t, self.alpha)
+
+    def _plan(self) -> Plan:
+        settings, whole = self.settings, self.size == self.problem.rows
+        usual = BATCH_TOLERANCE if whole else TOLERANCE
+        tol = usual if settings.tol is None or settings.tol == "auto" else settings.tol
+        floor = NOISELESS * self.terrain.slope**2 / self.terrain.curvature
+        self_tuning = self.automatic and settings.schedule == "auto"
+        if settings.early_stopping and self.descent.walk.average_from < math.inf:
+            self_tuning = False  # an average is quiet enough to be judged at its first stall
+        patience = settings.n_iter_no_change
+        if patience == "auto":
+            updates = self.problem.rows / self.size
+            patience = min(math.ceil(PATIENCE_UPDATES / updates), PATIENCE) if self_tuning else PATIENCE
+        return Plan(
+            (BATCH_EPOCHS if whole else EPOCHS) if settings.max_iter == "auto" else settings.max_iter,
+            lambda merit: tol * max(merit, floor),
+            patience,
+            settings.tol is not None,
+            self.descent.rate * LEAST_SHARE if self_tuning or settings.schedule == "adaptive" else math.inf,
+            until_quiet=self_tuning,
+            keeps_best=self.automatic or bool(settings.early_stopping),
+            restart=self._restart if self.automatic else None,
+            ceiling=max(2 * self.start.merit, floor / NOISELESS),
+            after_epoch=lambda _, standing: self.trail.show(lambda: self._model(standing.coef)),
+        )
+
+    def _watch(self) -> Watch | None:
+        rows = self.settings.keep_path
+        if rows is True or not rows:
+            return None
+        return rows, lambda: self.trail.mark(self._model(self.descent.iterate()))
+
+    def _restart(self, coef: np.ndarray) -> None:
+        self.descent.method, self.descent.walk = self._fresh(coef)
+        self.gradient = np.empty(0)
+
+    def _whole_batch(self, number: int) -> Tally:
+        """All threads share the one gradient of an epoch, and judging the last epoch has found it already."""
+        method, walk = self.descent.method, self.descent.walk
+        assert isinstance(method, Batched)
+        if not self.gradient.size or walk.average_from < math.inf:
+            self.gradient = self._evaluate(self.problem, walk.coef)[1]
+        method.memory[GRADIENT] = self.coordinates.gradient_inside(self.gradient) * self.size
+        method.counts[ROWS] = self.size
+        self.descent.settle()
+        if watch := self._watch():
+            watch[1]()
+        return Tally()
+
+    def _evaluate(self, problem: Problem, coef: np.ndarray) -> tuple[float, np.ndarray]:
+        axes, loss, outside = problem.axes, problem.loss, frozen(self.coordinates.outward(coef))
+        total, gradient = problem.source.total(lambda block: loss_and_gradient(block, axes, loss, outside))
+        return total / problem.weight, gradient / problem.weight
+
+    def _standing(self, coef: np.ndarray) -> Standing:
+        with np.errstate(all="ignore"):
+            loss, self.gradient = self._evaluate(self.problem, coef)
+            held_out = self._evaluate(self.validation, coef)[0] if self.validation else math.nan
+            merit = held_out if self.settings.early_stopping else loss + self.penalty.value(coef)
+        return Standing(coef, loss, merit if np.isfinite(coef).all() else math.nan, held_out)
+
+    def _judge(self, _: Tally) -> Standing:
+        standing = self._standing(self.descent.walk.result())
+        if not (self.automatic or math.isfinite(standing.merit)):
+            raise self._diverged("overflowed")
+        return standing
+
+    def _check_size(self, final: Standing) -> None:
+        losses = self.trail.columns["loss"]
+        usual = max(self.start.loss, self.terrain.slope**2 / (2 * self.terrain.curvature))
+        # With exact gradients, a loss that rises faster and faster will never turn back.
+        rises = np.diff(losses[-PATIENCE:]) if self.size == self.problem.rows else np.empty(0)
+        soars = len(rises) > 2 and rises[0] > TOLERANCE * losses[-1] and (np.diff(rises) > 0).all()
+        if can_run_away(self.problem.loss) and (
+            final.loss > WORST_RATIO * usual or (soars and rises[-1] > 0)
+        ):
+            raise self._diverged(f"rose to {losses[-1]:.3g}")
+
+    def _diverged(self, symptom: str) -> DivergenceError:
+        raw = "" if self.settings.standardize else ", or set standardize=True"
+        return DivergenceError(
+            f"The steps diverged: with learning_rate={self.settings.learning_rate:g} the loss {symptom}. "
+            f'Leave learning_rate at "auto", or lower it{raw}.'
+        )
+
+    def _model(self, coef: np.ndarray) -> LinearModel:
+        problem = self.problem
+        outside = self.coordinates.outward(coef).T
+        return LinearModel.fitted(problem.layout, outside, problem.axes.centre, problem.scaling)
+
+    def _finish(self, final: Standing, ending: Ending, plan: Plan) -> Fit:
+        facts: dict[str, Any] = {
+            "alpha": self.alpha,
+            "objective": final.loss + self.penalty.value(final.coef),
+        }
+        facts |= {
+            "optimizer": self.settings.chosen_optimizer,
+            "batch_size": self.size,
+            "rows": self.problem.rows,
+        }
+        if ending == "interrupted":
+            facts["interrupted"] = True
+        warnings = []
+        if ending == "out of epochs" and plan.may_stop:
+            warnings.append(
+                f"The fit did not converge in {plan.epochs} epochs. Raise max_iter or tol, "
+                'or use optimizer="auto".'
+            )
+        return Fit(
+            self._model(final.coef), self.problem.goal, self.trail, ending == "converged", facts, warnings
+        )
+
+
+def held_apart(source: Source[Block], fraction: float, seed: int) -> tuple[Source[Block], Source[Block]]:
+    """The training rows, and a `fraction` for validation that is spread evenly even over sorted rows."""
+
+    def held(block: Block) -> np.ndarray:
+        return ((block.row_numbers + np.uint64(seed % 2**31)) * GOLDEN_TURN) * 2.0**-64 < fraction
+
+    parts = source.view(lambda b: b.reweighted(~held(b))), source.view(lambda b: b.reweighted(held(b)))
+    if not all(part.total(lambda block: np.count_nonzero(block.weights)) for part in parts):
+        raise DownslopeError(
+            f"There are too few rows to hold out validation_fraction={fraction:g} of them. "
+            "Change it, or turn early_stopping off."
+        )
+    return parts
+
+
+def _batch_size(settings: LinearSettings, rows: int) -> int:
+    if settings.optimizer == "batch":
+        return rows
+    if settings.batch_size != "auto":
+        return min(settings.batch_size, rows)
+    return (
+        1 if settings.chosen_optimizer == "stochastic" else max(1, min(USUAL_BATCH, rows // FEWEST_BATCHES))
+    )
+
+
+def _even_out(walk: Walk, factor: np.ndarray) -> bool:
+    """Give all sparse columns one penalty, if those in use have the same but for rounding."""
+    sparse = slice(walk.dense, -1)
+    in_use = [strengths[sparse][factor[sparse] != 0] for strengths in (walk.l1, walk.l2)]
+    if any(len(found) and np.ptp(found) > 1e-9 * found.max() for found in in_use):
+        return False
+    walk.l1[sparse], walk.l2[sparse] = (found.max(initial=0) for found in in_use)
+    return True
