@@ -129,6 +129,7 @@ def test_dates_are_decided_over_the_whole_column(read, spelling):
 def test_more_spellings_of_dates(read):
     assert read(["1er février 2024", "11. Dez. 1999", "January 31st, 2024"])[0] == DAYS
     assert read(["45323", "36505", "45322"], "order_date")[0] == DAYS
+    assert '--kind "seen=date"' in read(range(45000, 45030), "seen")[1]
     assert read(["45323", "36505"], "price")[0] == [45323, 36505]
     assert read(["45323"] * 20 + ["12"] * 9, "day", batch_bytes=40)[0] == [45323] * 20 + [12] * 9
     cells = [

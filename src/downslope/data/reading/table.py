@@ -194,28 +194,32 @@ class Table:
     def _batches(
         self, readers: dict[str, TextColumn], batch_bytes: int
     ) -> Generator[tuple[int, dict[str, Batch]], None, None]:
-        own = [name for name in readers if name not in self._folder_columns]
         bytes_done = 0
-        for number, (part, at) in enumerate(zip(self._parts, self._positions, strict=True)):
-            file = part.file.name
-            numeric = partial(_numeric, {at[name]: readers[name] for name in own}, file)
-            with closing(part.batches([at[name] for name in own], max(batch_bytes, 16), numeric)) as source:
-                for cells in (cells for cells in source if cells.rows):
-                    columns = dict(zip(own, cells.columns, strict=True))
-                    for name in own:
-                        if part.dtypes[at[name]] != pl.String and not isinstance(readers[name], TypedColumn):
-                            columns[name] = as_text(columns[name], name)
-                    for name in self._folder_columns.keys() & readers.keys():
-                        columns[name] = pl.repeat(
-                            self._folder_columns[name][number], cells.rows, dtype=pl.String, eager=True
-                        )
+        for number, part in enumerate(self._parts):
+            own = {at: readers[name] for name, at in self._positions[number].items() if name in readers}
+            fixed = {name: values[number] for name, values in self._folder_columns.items() if name in readers}
+            numeric = partial(_numeric, own, part.file.name)
+            with closing(part.batches(list(own), max(batch_bytes, 16), numeric)) as source:
+                for cells in source:
                     self.share_read = (bytes_done + part.share_read * part.file.size) / self.size
-                    place = partial(_place, part, cells)
-                    yield (
-                        cells.rows,
-                        {name: Batch(column, file, place, part.habits) for name, column in columns.items()},
-                    )
+                    if cells.rows:
+                        yield cells.rows, _by_name(part, cells, own, fixed)
             bytes_done += part.file.size
+
+
+def _by_name(
+    part: Part, cells: Cells, readers: Mapping[int, TextColumn], fixed: Mapping[str, str | None]
+) -> dict[str, Batch]:
+    """Each column's cells, in the form that its reader takes."""
+    columns = {name: pl.repeat(cell, cells.rows, dtype=pl.String, eager=True) for name, cell in fixed.items()}
+    for (at, reader), column in zip(readers.items(), cells.columns, strict=True):
+        is_ready = part.dtypes[at] == pl.String or isinstance(reader, TypedColumn)
+        columns[reader.brief.name] = column if is_ready else as_text(column, reader.brief.name)
+
+    def place(row: int) -> str:
+        return part.place(cells.line(row))
+
+    return {name: Batch(column, part.file.name, place, part.habits) for name, column in columns.items()}
 
 
 def _frame(columns: list[pl.Series], rows: int) -> pl.DataFrame:
@@ -224,10 +228,6 @@ def _frame(columns: list[pl.Series], rows: int) -> pl.DataFrame:
 
 def _numeric(readers: Mapping[int, TextColumn], file: str) -> list[int]:
     return [position for position, reader in readers.items() if reader.takes_numbers(file)]
-
-
-def _place(part: Part, cells: Cells, row: int) -> str:
-    return part.place(cells.line(row))
 
 
 def _positions(names: Sequence[str], part: Part, first: Part) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """One column of text on its way to a type. It is judged anew after every batch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -180,34 +180,28 @@ class TextColumn:
         return sorted(self.meaning.strays) if self.meaning else []
 
     def describe(self) -> list[str]:
-        if self.meaning:
-            return self.meaning.describe()
-        return self.labels.describe()
+        return (self.meaning or self.labels).describe()
 
     def notes(self) -> list[str]:
         """What a user must be told."""
-        name, survey, notes = self.brief.name, self.meaning or self._nearest, []
-        if survey and survey.first_stray and (self.meaning or survey.fits > survey.misfits):
-            count = sum(survey.strays[word] for word in survey.strays if word in survey.excused)
-            count = survey.misfits - count
-            cells = "1 cell is" if count == 1 else f"{count:,} cells are"
-            found = f"{cells} not {survey.noun}{':' if count == 1 else ', such as'} {survey.first_stray}"
-            if self.meaning:
-                notes.append(
-                    f'In column "{name}", {found}. Read as missing; --kind "{name}=category" keeps all.'
-                )
-            elif not isinstance(survey, Booleans):
-                notes.append(
-                    f'Column "{name}" is read as labels, since {found}. --kind or --missing changes that.'
-                )
-        elif survey and not self.meaning and survey.suits() and (objection := survey.objection()):
-            notes.append(f'Column "{name}" is read as labels, since it has {objection}. --kind changes that.')
-        if not self.meaning and (merges := self.labels.merges()):
+        notes = self._notes_on_values(self.meaning) if self.meaning else self._notes_on_labels()
+        return [f'Column "{self.brief.name}": {note}.' for note in notes]
+
+    def _notes_on_values(self, survey: Survey) -> Iterator[str]:
+        if survey.first_stray:
+            yield f"{survey.describe_strays()}. Read as missing; --kind changes that"
+        if self.brief.kind is None and isinstance(survey, Numbers) and survey.may_be_dates():
+            yield f'read as numbers. If they are spreadsheet dates, give --kind "{self.brief.name}=date"'
+
+    def _notes_on_labels(self) -> Iterator[str]:
+        if (near := self._nearest) and near.fits > near.misfits and not isinstance(near, Booleans):
+            if near.suits():
+                yield f"read as labels, since it has {near.objection()}. --kind changes that"
+            else:
+                yield f"read as labels, since {near.describe_strays()}. --kind or --missing changes that"
+        if merges := self.labels.merges():
             more = f" and {len(merges) - 3:,} more" if len(merges) > 3 else ""
-            notes.append(
-                f'In column "{name}", read {", ".join(merges[:3])}{more}. --keep-labels keeps them apart.'
-            )
-        return notes
+            yield f"read {', '.join(merges[:3])}{more}. --keep-labels keeps them apart"
 
 
 def _surveys(brief: Brief) -> list[Survey]:

@@ -17,6 +17,7 @@ _WITH_COMMA = rf"^(?:{_WHOLE}|[1-9][0-9]{{0,2}}(?:\.[0-9]{{3}})+)(?:,[0-9]*)?{_E
 _CODE = re.compile(r"[A-Z]{1,3}-?\d[\w.]*|\d+[A-Z]{1,2}")
 _CALENDAR = re.compile("day|dd|doy|week|month|mnth|mon|mm|year|yy|time|hour|hr|hh|minute|min|second|sec")
 _VARIED = 20
+_RECENT_DAYS = range(36_526, 49_310)  # 2000 to 2034
 
 
 class Numbers(Survey):
@@ -135,6 +136,11 @@ class Numbers(Survey):
             return super().suits() or (len(self.strays) <= 3 and self.misfits <= 4 * self.fits)
         # A frequent word beside a few numbers is one more level: 2, 4 and "more" doors.
         return super().suits() and self.misfits <= max(1, self.fits / 100)
+
+    def may_be_dates(self) -> bool:
+        """Whether the first values are all day numbers of recent years, as spreadsheets count them."""
+        values = self._distinct - {None}
+        return self.whole and len(values) >= _VARIED and all(value in _RECENT_DAYS for value in values)
 
     def objection(self) -> str | None:
         if self._code and self.whole:

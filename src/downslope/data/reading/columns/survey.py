@@ -149,6 +149,12 @@ class Survey(ABC):
             if unexcused:
                 self.first_stray = batch.example(batch.cells.is_in(unexcused).arg_true()[0])
 
+    def describe_strays(self) -> str:
+        count = self.misfits - sum(self.strays[word] for word in self.excused)
+        if count == 1:
+            return f"{self.first_stray} is not {self.noun}"
+        return f"{count:,} cells are not {self.noun}, such as {self.first_stray}"
+
     def convert(self, batch: Batch, parsed: Parsed | None = None) -> pl.Series:
         parsed = parsed or self.parse(batch.cells, self._shown(self.votes[batch.file]))
         return parsed.values(self.choice(batch.file) or 0)

@@ -220,6 +220,8 @@ def _misfit_header(part: Part, rows: list[Row], body: Body) -> Row | None:
     ):
         return None
     row = above[-1]
+    if body.fits(row):
+        return None
     return row if _filled(row.cells) >= body.width / 2 and not row.cells[0].startswith("sep=") else None
 
 
