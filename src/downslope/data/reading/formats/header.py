@@ -161,7 +161,7 @@ def _rows_of_names(rows: list[Row], body: Body) -> list[Row]:
             if not (_is_caption(row, body) or (above_has_gaps and _is_full_header(row, body))):
                 break
             found.append(row)
-        elif body.is_dense(row):
+        elif body.is_dense(row) or (body.valued == {0} and body.fits(row) and not row.cells[0]):
             if body.is_names(row):
                 found.append(row)
             elif not any(body.words_and_values(row)):
