@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 
@@ -50,6 +53,12 @@ def test_text_is_never_markup(inspect):
     shown = inspect(b"[bold]a[/bold],\x1b[31mb\n1,2\n3,4\n")
     assert "[bold]a[/bold]" in shown
     assert "\x1b" not in shown
+
+
+def test_a_terminal_that_lacks_a_letter_shows_its_code(tmp_path):
+    (tmp_path / "t.csv").write_bytes("année,b\n1,2\n3,4\n".encode())
+    command = [sys.executable, "-m", "downslope", "inspect", tmp_path / "t.csv"]
+    assert b"ann\\xe9e" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
 
 
 def test_a_libsvm_file_is_counted(inspect):

@@ -1,5 +1,6 @@
 """The entry point. Commands import what they need when they run, so that `--help` is instant."""
 
+import io
 import os
 import sys
 import warnings
@@ -46,6 +47,8 @@ def _overview(
 def main(arguments: list[str] | None = None) -> None:
     # Our own threads share the work, and starting BLAS's takes time and a core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label may not fit the terminal's encoding
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DownslopeWarning)  # commands show these as notes
