@@ -1,4 +1,4 @@
-"""Reading beside a bare parse by the fastest peer: clean files must lose nothing to the checks."""
+"""Reading beside a bare parse by the fastest peer: what the checks cost."""
 
 import gzip
 import subprocess
@@ -30,6 +30,8 @@ def tables(folder, rng):
     frame, path = mixed(rng), folder / "table"
     frame.write_csv(path)
     yield "CSV, mixed", True, path, pl.read_csv
+    pl.concat([frame] * 4).write_csv(path)
+    yield "CSV, mixed, 4M rows", True, path, pl.read_csv
     path.write_bytes(gzip.compress(frame.head(ROWS // 2).write_csv().encode(), 1))
     yield "CSV, gzipped", True, path, pl.read_csv
     frame.write_csv(path, quote_style="non_numeric", line_terminator="\r\n")
