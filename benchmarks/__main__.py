@@ -5,11 +5,12 @@ import pkgutil
 import sys
 from pathlib import Path
 
-SUPPORT = {"__main__", "harness"}
+
 
 
 def main():
-    suites = sorted({module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])} - SUPPORT)
+    modules = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
+    suites = [name for name in modules if "\ndef run(" in Path(__file__).with_name(f"{name}.py").read_text()]
     chosen, cases = sys.argv[1:2] or suites, sys.argv[2:]
     if not set(chosen) <= set(suites):
         sys.exit(f"Suites: {', '.join(suites)}")
