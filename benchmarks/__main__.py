@@ -6,8 +6,6 @@ import sys
 from pathlib import Path
 
 
-
-
 def main():
     modules = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
     suites = [name for name in modules if "\ndef run(" in Path(__file__).with_name(f"{name}.py").read_text()]

@@ -21,4 +21,6 @@ def run(*names):
         loss = tables.loss(tasks[name]["task"], y_test, model, X_test)
         ratios.append(loss / peer[name])
         row(name, loss, peer[name], ratios[-1], model.alpha_, model.n_iter_, seconds)
-    verdict("Our loss over linear_cv's", ratios, f"at most 1, and none over 1.03; the most is {max(ratios):.3f}")
+    verdict(
+        "Our loss over linear_cv's", ratios, f"at most 1, and none over 1.03; the most is {max(ratios):.3f}"
+    )

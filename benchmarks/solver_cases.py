@@ -63,7 +63,9 @@ def glum_peers(family, alpha, l1_ratio=0, intercept=True):
 
     def peer(solver):
         shared = {"family": family, "alpha": alpha, "l1_ratio": l1_ratio, "fit_intercept": intercept}
-        return lambda tol: GeneralizedLinearRegressor(solver=solver, gradient_tol=tol, max_iter=1000, **shared)
+        return lambda tol: GeneralizedLinearRegressor(
+            solver=solver, gradient_tol=tol, max_iter=1000, **shared
+        )
 
     return {f"glum {solver}": peer(solver) for solver in (["irls-cd"] if l1_ratio else ["irls-ls", "lbfgs"])}
 
@@ -73,7 +75,11 @@ def logistic_peers(rows, alpha, solvers, intercept=True):
 
     def peer(solver):
         # LIBLINEAR penalises the intercept, by little enough once it is scaled.
-        shared = {"C": 1 / (rows * alpha), "fit_intercept": intercept, "intercept_scaling": 100 if intercept else 1}
+        shared = {
+            "C": 1 / (rows * alpha),
+            "fit_intercept": intercept,
+            "intercept_scaling": 100 if intercept else 1,
+        }
         name, _, dual = solver.partition(" ")
         return lambda tol: LogisticRegression(solver=name, dual=bool(dual), tol=tol, max_iter=5000, **shared)
 
@@ -85,7 +91,9 @@ def skglm_ridge(datafit, alpha, intercept=True):
 
     def peer(tol):
         solver = solvers.ProxNewton(tol=tol, fit_intercept=intercept)
-        return GeneralizedLinearEstimator(getattr(datafits, datafit)(), penalties.L1_plus_L2(alpha, 0.0), solver)
+        return GeneralizedLinearEstimator(
+            getattr(datafits, datafit)(), penalties.L1_plus_L2(alpha, 0.0), solver
+        )
 
     return {"skglm": peer}
 
@@ -95,7 +103,9 @@ def lasso_case(X, y, share):
     from sklearn.linear_model import Lasso, LassoLars
 
     alpha, tall = share * abs(X.T @ (y - y.mean())).max() / len(y), X.shape[0] > X.shape[1]
-    peers = {"Lasso, Gram": lambda tol: Lasso(alpha, tol=tol, precompute=True, max_iter=10**5)} if tall else {}
+    peers = (
+        {"Lasso, Gram": lambda tol: Lasso(alpha, tol=tol, precompute=True, max_iter=10**5)} if tall else {}
+    )
     peers |= {
         "skglm": lambda tol: skglm.Lasso(alpha, tol=tol),
         "Lasso": lambda tol: Lasso(alpha, tol=tol, max_iter=10**5),
@@ -156,7 +166,9 @@ def one_hot_logistic(rng, rows=300_000):
     for levels in (3, 8, 20, 50, 200, 500, 1000, 3000):
         chances = 1 / (np.arange(levels) + 3)
         codes = np.unique(rng.choice(levels, rows, p=chances / chances.sum()), return_inverse=True)[1]
-        frame[f"c{levels}"] = pd.Categorical.from_codes(codes, [f"{code:04}" for code in range(codes.max() + 1)])
+        frame[f"c{levels}"] = pd.Categorical.from_codes(
+            codes, [f"{code:04}" for code in range(codes.max() + 1)]
+        )
         blocks.append(sparse.csr_matrix((np.ones(rows), codes, np.arange(rows + 1))))
         scores = scores + rng.normal(0, 0.5, levels)[codes]
     peers = logistic_peers(rows, 1e-5, ["newton-cg", "lbfgs", "liblinear", "newton-cholesky", "sag", "saga"])
@@ -167,7 +179,11 @@ def one_hot_logistic(rng, rows=300_000):
 
 def small_logistic(rng, rows=4000):
     X, scores = correlated(rng, rows, 40)
-    peers = logistic_peers(rows, 1e-3, EVERY_LOGISTIC) | glum_peers("binomial", 1e-3) | skglm_ridge("Logistic", 1e-3)
+    peers = (
+        logistic_peers(rows, 1e-3, EVERY_LOGISTIC)
+        | glum_peers("binomial", 1e-3)
+        | skglm_ridge("Logistic", 1e-3)
+    )
     return Case(X, coins(rng, 2 * scores), {"loss": "log_loss", "alpha": 1e-3}, peers)
 
 
@@ -175,7 +191,9 @@ def wide_sparse_logistic(rng, rows=100_000):
     """With no intercept, so that LIBLINEAR's dual solver has the same objective."""
     X, scores = documents(rng, rows, 500_000, 80)
     solvers = ["liblinear dual", "liblinear", "newton-cg", "lbfgs", "sag", "saga"]
-    peers = logistic_peers(rows, 1e-6, solvers, intercept=False) | skglm_ridge("Logistic", 1e-6, intercept=False)
+    peers = logistic_peers(rows, 1e-6, solvers, intercept=False) | skglm_ridge(
+        "Logistic", 1e-6, intercept=False
+    )
     return Case(X, coins(rng, 4 * scores), {"loss": "log_loss", "alpha": 1e-6, "fit_intercept": False}, peers)
 
 
@@ -210,8 +228,13 @@ def quantile(rng, rows=10_000):
     from sklearn.linear_model import QuantileRegressor
 
     X, scores = correlated(rng, rows, 20)
-    peers = {name: lambda _, name=name: QuantileRegressor(quantile=0.8, alpha=0, solver=name) for name in ["highs-ipm", "highs"]}
-    return Case(X, scores + rng.standard_t(3, rows), {"loss": "quantile", "quantile": 0.8, "alpha": 0}, peers, 1e-4)
+    peers = {
+        name: lambda _, name=name: QuantileRegressor(quantile=0.8, alpha=0, solver=name)
+        for name in ["highs-ipm", "highs"]
+    }
+    return Case(
+        X, scores + rng.standard_t(3, rows), {"loss": "quantile", "quantile": 0.8, "alpha": 0}, peers, 1e-4
+    )
 
 
 CASES = {

@@ -7,8 +7,9 @@ import numpy as np
 
 from downslope.parts.rows import Rows, frozen
 
-SMALLEST_CELLS = 1 << 16  # below this, handing a block to a thread costs more than it saves
+SMALLEST_CELLS = 1 << 17  # below this, handing a block to a thread costs more than it saves
 LARGEST_CELLS = 1 << 21
+FEWEST_ROWS = 512  # with fewer, a wide block's curvature matrix costs more to add than to compute
 USUAL_BLOCKS = 8
 CELLS_PER_LOSS = 8  # a row's loss costs about as much as this many cells
 
@@ -72,7 +73,9 @@ def spans(rows: Rows, width: int = 0) -> list[tuple[int, int]]:
     """Where to cut rows into blocks. Only the data decides, so the thread count changes no bit."""
     cells = rows.cells + CELLS_PER_LOSS * rows.size
     wanted = max(min(cells // USUAL_BLOCKS, LARGEST_CELLS), SMALLEST_CELLS, 16 * width)
-    count = max(1, cells // wanted, 2 * (cells > max(2 * SMALLEST_CELLS, 4 * width)))
+    count = max(
+        1, min(cells // wanted, rows.size // FEWEST_ROWS), 2 * (cells > max(2 * SMALLEST_CELLS, 4 * width))
+    )
     count = max(1, min(count + count % 2 * (count > 1), rows.size))  # even, for an even number of cores
     edges = [rows.size * piece // count for piece in range(count + 1)]
     return list(zip(edges, edges[1:], strict=False))  # noqa: RUF007

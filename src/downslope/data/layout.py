@@ -1,6 +1,8 @@
 """What the columns of encoded rows stand for."""
 
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -24,18 +26,36 @@ class Feature(NamedTuple):
     levels: int = 0  # codes run from 0 (unknown) to `levels`
 
 
+@dataclass(frozen=True)
+class OwnColumns(Sequence[Feature]):
+    """The features of an array, one per column, without an object for each of a wide one's."""
+
+    columns: int
+
+    def __len__(self) -> int:
+        return self.columns
+
+    def __getitem__(self, position: Any) -> Any:
+        found = range(len(self))[position]
+        return (
+            [Feature(owner, "value") for owner in found]
+            if isinstance(found, range)
+            else Feature(found, "value")
+        )
+
+
 class Layout(NamedTuple):
     """Linear coefficients follow it: the numbers, each code of each category, then the sparse columns."""
 
     inputs: int  # input columns, those left out included
-    numbers: tuple[Feature, ...] = ()
+    numbers: Sequence[Feature] = ()
     categories: tuple[Feature, ...] = ()
     sparse: int = 0  # sparse columns
     words: tuple[Feature, ...] = ()  # text columns, each with `levels` of the sparse columns, in order
 
     @classmethod
     def of_numbers(cls, columns: int) -> "Layout":
-        return cls(columns, tuple(Feature(column, "value") for column in range(columns)))
+        return cls(columns, OwnColumns(columns))
 
     @property
     def category_starts(self) -> np.ndarray:

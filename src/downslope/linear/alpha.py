@@ -9,7 +9,6 @@ from downslope.data import splits
 from downslope.linear.curvature import usual_head
 from downslope.linear.optimum import Solver, constant_point
 from downslope.linear.problem import Problem, slope_energy
-from downslope.parts.losses import SquaredError
 from downslope.parts.penalties import Penalty
 from downslope.runtime import progress
 
@@ -32,7 +31,7 @@ def choose_alpha(solver: Solver, penalty_at: PenaltyAt, seed: int) -> float:
     outside = problem.free & ~usual_head(problem)
     outside[problem.dense : int(problem.axes.starts[-1])] = False  # a diagonal describes levels well
     tall = 2 * np.count_nonzero(problem.free) < problem.rows and not outside.any()
-    if tall and not unit.l1.any() and not hasattr(problem.loss, "smoothing"):
+    if tall and not unit.has_l1 and not problem.is_piecewise:
         return _by_evidence(solver, penalty_at)
     return _by_validation(problem, penalty_at, seed)
 
@@ -41,8 +40,8 @@ def strongest_alpha(problem: Problem, unit: Penalty) -> float:
     """Where a path starts: L1 keeps no coefficient above it, and L2 leaves little of any."""
     solver = Solver(problem)
     smoothed, point = solver.newton.problem, constant_point(problem)
-    if unit.l1.any():
-        frozen_out = Penalty(np.zeros_like(unit.l1), 1e30 * (unit.l1 > 0))
+    if unit.has_l1:
+        frozen_out = Penalty(np.zeros_like(unit.l1), 1e30 * (unit.l1 > 0), has_l1=False)
         point = solver.newton.minimise(frozen_out, 1e-12, 50).point if problem.fit_intercept else point
         gradient = np.abs(smoothed.evaluate(point)[1]).max(axis=0)
         return float((gradient[unit.l1 > 0] / unit.l1[unit.l1 > 0]).max()) * (1 + 1e-6) or 1.0
@@ -64,8 +63,7 @@ def _by_evidence(solver: Solver, penalty_at: PenaltyAt) -> float:
     alpha = _rounded(10 * scale / problem.rows)
     for _ in range(12):
         point = solver.minimise(penalty_at(alpha), ROUGH, solver.steps + MOST_STEPS).point
-        assert newton.curvature is not None
-        freedom = max(newton.curvature.degrees_of_freedom(), 1e-9)
+        freedom = max(newton.steering.curvature.degrees_of_freedom(), 1e-9)
         noise = _dispersion(solver) * (problem.rows / max(problem.rows - freedom - 1, 1)) ** (
             not problem.goal.classes
         )
@@ -81,7 +79,7 @@ def _dispersion(solver: Solver) -> float:
     """The noise's variance in units of the loss's curvature."""
     if solver.problem.goal.classes:
         return 1.0
-    if isinstance(solver.problem.loss, SquaredError):
+    if solver.problem.is_quadratic:
         return 2 * solver.newton.loss
     energy, curvature = solver.problem.total(
         solver.newton.point, lambda block, found: (slope_energy(block, found), float(found.curvatures.sum()))

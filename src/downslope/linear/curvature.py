@@ -14,6 +14,7 @@ from downslope.linear.problem import Derivatives, Problem
 LARGEST_HEAD = 2048
 JOINT_HEAD = 768  # past this many coefficients, all classes share one matrix
 FEWEST_PER_MEMBER = 6  # sampled rows per member, below which a matrix misleads
+SAMPLING_WORK = 2e6  # what drawing a sample costs, in cells read
 JITTER = 1e-11  # keeps duplicate columns invertible
 
 
@@ -24,7 +25,7 @@ def sample_size(problem: Problem, members: int) -> int:
     per_row = min(problem.dense + 1, members) * coefficients / members
     matrix_work = per_row**2 / 4 + 2 * others * (per_row / 2 + others) + 8 * problem.cells_per_row + 100
     pass_work = problem.shape[0] * (problem.cells_per_row + 2 * others + 16)
-    affordable = problem.rows * pass_work / matrix_work
+    affordable = (problem.rows * pass_work + SAMPLING_WORK) / matrix_work
     return int(min(max(affordable, 16 * coefficients, 1000), 400 * coefficients + 20_000))
 
 
@@ -38,9 +39,10 @@ def usual_head(problem: Problem) -> np.ndarray:
     room = min(room, JOINT_HEAD // outputs) - int(chosen[: problem.dense].sum()) - 1
     others = chosen[problem.dense : -1]
     if np.count_nonzero(others) > room:
-        others[int(problem.axes.starts[-1]) - problem.dense :] = False
+        if np.count_nonzero(others) > problem.rows / 10:  # too flat a tail for a few to matter
+            others[int(problem.axes.starts[-1]) - problem.dense :] = False
         shares = problem.mean_square[problem.dense : -1] * others
-        others &= shares > (np.sort(shares)[-min(room // 2 + 1, len(shares))] if room > 0 else np.inf)
+        others &= shares > (np.partition(shares, -(room // 2 + 1))[-(room // 2 + 1)] if room > 0 else np.inf)
     return chosen
 
 
@@ -120,7 +122,7 @@ class Curvature:
             first = sum_rows(block.rows, axes, found.curvatures)
             return first, first.copy() if only_levels else sum_rows(block.rows, axes, found.curvatures, True)
 
-        first, second = problem.total(point, sums)
+        first, second = problem.total_of_curvature(point, sums)
         self.tail_centre = first * (problem.to_raw * self.outside) / np.maximum(first[:, -1:], 1e-300)
         self.diagonal = second * (problem.to_raw * self.outside) * (problem.to_raw / problem.weight)
 
@@ -148,13 +150,10 @@ def _head_matrix(
             matrix = np.zeros((outputs, len(head.members)) * 2)
             for k, own in enumerate(np.sqrt(found.curvatures)):
                 matrix[k, :, k] = gram(block.rows, axes, head, own[None])[0, :, 0]
-        return (
-            matrix,
-            float(mean.sum()),
-            float(np.linalg.norm(mean / (mean.max(initial=0) or 1)) * mean.max(initial=0)),
-        )
+        relative = mean / (mean.max(initial=0) or 1)
+        return matrix, float(mean.sum()), float(relative.sum() ** 2 / (relative @ relative or 1))
 
-    matrix, total, norm = problem.total(point, measure)
+    matrix, total, informative = problem.total_of_curvature(point, measure)
     if joint and coupled:  # chances sum to 1, so each diagonal block is the sum of the others beside it
         own = np.arange(outputs)
         matrix[own, :, own] = 0
@@ -163,5 +162,4 @@ def _head_matrix(
     if not problem.fit_intercept:
         matrix[:, len(head.dense)] = matrix[..., len(head.dense)] = 0
     size = math.isqrt(matrix.size)
-    informative = (total / norm) ** 2 * len(problem.source) if norm else 0.0
     return matrix.reshape(size, size) / problem.weight, total / problem.weight, informative

@@ -1,7 +1,7 @@
 """Settings and a source in, a fitted linear model out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -111,8 +111,8 @@ class _Descent:
             solver.on_step = None  # or the two would keep each other, and the data, alive
         return self._finish(solution, strength, tolerance)
 
-    def _record(self, point: np.ndarray, loss: float, length: float) -> None:
-        self.history.add(loss, length, self.validation.evaluate(point)[0] if self.validation else math.nan)
+    def _record(self, point: Callable[[], np.ndarray], loss: float, length: float) -> None:
+        self.history.add(loss, length, self.validation.evaluate(point())[0] if self.validation else math.nan)
         progress.report("Fitting a linear model", len(self.history) * self.problem.rows, unit="rows")
         if self.history.show(lambda: self.problem.model(point)) and self.solver.on_step:
             raise Stop
@@ -121,7 +121,7 @@ class _Descent:
         problem, warnings = self.problem, []
         loss = solution.objective - self.penalty(alpha).value(solution.point)
         if self.history.columns["loss"][-1:] != [loss]:
-            self._record(solution.point, loss, 1.0)
+            self._record(lambda: solution.point, loss, 1.0)
         facts: dict[str, Any] = {"alpha": alpha, "gap": solution.gap, "gap_is_bound": solution.bounded}
         facts |= {"objective": solution.objective, "rows": problem.rows}
         separable = alpha == 0 and problem.goal.name == "log_loss" and loss < SEPARABLE

@@ -6,10 +6,13 @@ import numpy as np
 
 from downslope.linear.kernels import Axes
 from downslope.parts.rows import Rows
-from downslope.runtime.compiling import kernel
+from downslope.runtime.compiling import jitable, kernel
+from downslope.runtime.intrinsics import prefetch
+from downslope.runtime.lanes import LANES, load, splat, store, unless_missing
 
 U = np.uint64
-TILE_CELLS = 1 << 16
+TILE_ROWS = 64
+PANEL = 2 * LANES
 
 
 class Head(NamedTuple):
@@ -36,19 +39,17 @@ def gram(rows: Rows, axes: Axes, head: Head, factors: np.ndarray) -> np.ndarray:
     The result has shape (factors, members, factors, members).
     """
     outputs, members, solid = len(factors), len(head.members), len(head.dense) + 1
-    active = np.flatnonzero(factors[0] if outputs == 1 else factors.any(axis=0))
-    tile = np.empty((min(max(TILE_CELLS // (outputs * solid), 256), max(len(active), 1)), outputs * solid))
-    corner: np.ndarray = np.zeros((outputs * solid, outputs * solid))
+    lead = outputs * solid
+    padded = -(-lead // PANEL) * PANEL
+    tile, corner = (
+        _aligned(TILE_ROWS + 1, padded + LANES),
+        _aligned(padded, padded),
+    )  # the pad avoids cache conflicts
     strips = np.zeros((members - solid, outputs, outputs * members))
-    entries = np.empty((0, 0)) if members == solid else np.empty((2, outputs * members))
-    for start in range(0, len(active), len(tile)):
-        picks = active[start : start + len(tile)]
-        filled = tile[: len(picks)]
-        _expand(rows.numbers, picks, axes.centre, head, factors, filled)
-        corner += filled.T @ filled
-        if members > solid:
-            _scatter(rows, picks, axes, head, factors, filled, entries[0].view(U), entries[1], strips)
-    corner = corner.reshape(outputs, solid, outputs, solid)
+    places, amounts = np.empty(outputs * members, U), np.empty(outputs * members)
+    picks = np.flatnonzero(factors[0] if outputs == 1 else factors.any(axis=0))
+    _add_products(rows, picks, axes, head, factors, tile, corner, places, amounts, strips)
+    corner = corner[:lead, :lead].reshape(outputs, solid, outputs, solid)
     if members == solid:
         return corner
     matrix = np.zeros((outputs, members, outputs, members))
@@ -62,7 +63,71 @@ def gram(rows: Rows, axes: Axes, head: Head, factors: np.ndarray) -> np.ndarray:
     return matrix
 
 
+def _aligned(rows: int, columns: int) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    spare = np.zeros(rows * columns + LANES)
+    start = -spare.__array_interface__["data"][0] // 8 % LANES
+    return spare[start : start + rows * columns].reshape(rows, columns)
+
+
 @kernel
+def _add_products(
+    rows: Rows,
+    picks: np.ndarray,
+    axes: Axes,
+    head: Head,
+    factors: np.ndarray,
+    tile: np.ndarray,
+    corner: np.ndarray,
+    places: np.ndarray,
+    amounts: np.ndarray,
+    strips: np.ndarray,
+) -> None:
+    lead = len(factors) * (len(head.dense) + 1)
+    for start in range(0, len(picks), TILE_ROWS):
+        some = picks[start : start + TILE_ROWS]
+        _expand(rows.numbers, some, axes.centre, head, factors, tile)
+        _add_upper(tile, len(some), lead, corner)
+        if len(strips):
+            _scatter(rows, some, axes, head, factors, tile, places, amounts, strips)
+    for first in range(0, lead, PANEL):  # mirror a panel at a time, which stays in the cache
+        for b in range(first, lead):
+            for a in range(first, min(first + PANEL, b)):
+                corner[U(b), U(a)] = corner[U(a), U(b)]
+
+
+@jitable
+def _add_upper(tile: np.ndarray, count: int, lead: int, corner: np.ndarray) -> None:
+    """The upper triangle of `tile.T @ tile`, in patches of 4 by 16 that stay in registers.
+
+    Unlike BLAS, it works on a tile that is still in the cache, and its bits do not vary with the library.
+    """
+    stride, size = tile.shape[1], len(corner)
+    for b in range(0, lead, PANEL):
+        for a in range(0, min(b + PANEL, lead), 4):
+            left0 = left1 = left2 = left3 = right0 = right1 = right2 = right3 = splat(0.0)
+            for i in range(count):
+                left, right = load(tile, i * stride + b, LANES), load(tile, i * stride + b + LANES, LANES)
+                z0, z1 = splat(tile[U(i), U(a)]), splat(tile[U(i), U(a + 1)])
+                z2, z3 = splat(tile[U(i), U(a + 2)]), splat(tile[U(i), U(a + 3)])
+                left0, right0, left1, right1 = (
+                    left0 + z0 * left,
+                    right0 + z0 * right,
+                    left1 + z1 * left,
+                    right1 + z1 * right,
+                )
+                left2, right2, left3, right3 = (
+                    left2 + z2 * left,
+                    right2 + z2 * right,
+                    left3 + z3 * left,
+                    right3 + z3 * right,
+                )
+            for place, lanes in enumerate((left0, right0, left1, right1, left2, right2, left3, right3)):
+                at = (a + place // 2) * size + b + place % 2 * LANES
+                store(corner, at, LANES, load(corner, at, LANES) + lanes)
+
+
+@jitable
 def _expand(
     numbers: np.ndarray,
     picks: np.ndarray,
@@ -71,25 +136,31 @@ def _expand(
     factors: np.ndarray,
     tile: np.ndarray,
 ) -> None:
-    """Write the dense part of z for each picked row."""
-    count, every = len(head.dense), len(head.dense) == numbers.shape[1]
+    """Write the dense part of z for each picked row. The tile's last row is scratch space."""
+    count, columns, stride = len(head.dense), numbers.shape[1], tile.shape[1]
     for position in range(len(picks)):
-        i = U(picks[position])
-        row, out = numbers[i], tile[position]
+        i, upcoming = picks[position], picks[min(position + 1, len(picks) - 1)] * columns
+        for j in range(count if count < columns else 0):
+            column = head.dense[j]
+            prefetch(numbers, upcoming + np.intp(column))
+            tile[TILE_ROWS, j] = numbers[U(i), column] - centre[column]
         for k in range(len(factors)):
-            factor, first = factors[k, i], U(k * (count + 1))
-            if every:  # no gathering, so this loop vectorises
-                for j in range(count):
-                    x = row[j] - centre[j]
-                    out[first + U(j)] = x * head.scale[j] * factor if x == x else 0.0
-            else:
-                for j in range(count):
-                    x = row[head.dense[j]] - centre[head.dense[j]]
-                    out[first + U(j)] = x * head.scale[j] * factor if x == x else 0.0
-            out[first + U(count)] = factor
+            factor, first = factors[k, U(i)], position * stride + k * (count + 1)
+            for j in range(0, count, LANES):  # whole stores are faster, and the next k overwrites the excess
+                if count < columns:
+                    x = load(tile, TILE_ROWS * stride + j, count - j)
+                else:
+                    x = load(numbers, i * columns + j, count - j) - load(centre, j, count - j)
+                store(
+                    tile,
+                    first + j,
+                    LANES,
+                    unless_missing(x, x * load(head.scale, j, count - j) * splat(factor)),
+                )
+            tile[position, U(k * (count + 1) + count)] = factor
 
 
-@kernel
+@jitable
 def _scatter(
     rows: Rows,
     picks: np.ndarray,
@@ -102,8 +173,9 @@ def _scatter(
     strips: np.ndarray,
 ) -> None:
     """Add each level's and sparse entry's products with the dense part, and with the entries before it."""
-    outputs, solid, lead = U(len(factors)), U(len(head.dense) + 1), U(tile.shape[1])
-    flat, stride, categories = strips.ravel(), U(strips.shape[2]), rows.codes.shape[1]
+    outputs, solid = U(len(factors)), U(len(head.dense) + 1)
+    lead = outputs * solid
+    flat, stride, categories = strips.reshape(strips.size), U(strips.shape[2]), rows.codes.shape[1]
     for position in range(len(picks)):
         i, count, dense = U(picks[position]), U(0), tile[position]
         first = np.intp(rows.starts[i])

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from downslope.linear import dual
+from downslope.linear.curvature import JOINT_HEAD
 from downslope.linear.newton import Newton, OnStep, Solution
 from downslope.linear.problem import Problem, derivatives, slope_energy
 from downslope.parts.penalties import Penalty
@@ -10,16 +12,17 @@ SMOOTH_TOLERANCE = 5e-7
 CORNER_TOLERANCE = 5e-5
 TINY_TOLERANCE, TINY_CELLS = 1e-15, 20_000  # on so little data, full precision costs nothing
 SHARPENING = 0.2
+DUAL_PATIENCE = 100  # epochs, past which Newton steps are the better bet for a smooth loss
 
 
 class Solver:
     """Minimises one problem under one penalty after another, each from the last solution."""
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None) -> None:
-        self.problem = problem
+        self.problem, self.try_dual = problem, True
         self.on_step: OnStep | None = None
         self.newton = Newton(problem, constant_point(problem) if start is None else start)
-        if hasattr(problem.loss, "smoothing"):
+        if problem.is_piecewise:
             self._smooth(_first_smoothing(problem))
 
     @property
@@ -32,8 +35,20 @@ class Solver:
 
     def minimise(self, penalty: Penalty, tolerance: float, most_steps: int) -> Solution:
         """`most_steps` counts from the solver's first step."""
-        if not hasattr(self.problem.loss, "smoothing"):
-            return self.newton.minimise(penalty, tolerance, most_steps, self.on_step)
+        problem, corners = self.problem, _has_corners(self.problem)
+        if problem.layout.sparse > JOINT_HEAD and self.try_dual and dual.suits(problem, penalty, corners):
+            patience = min(most_steps - self.steps, DUAL_PATIENCE * (20 if corners else 1))
+            solution = dual.minimise(problem, penalty, tolerance, patience, self.on_step)
+            self.newton.restart(self.newton.problem, solution.point)
+            if solution.converged or patience == most_steps - self.steps < DUAL_PATIENCE:
+                return solution
+            self.try_dual = False  # weaker penalties would only be slower
+        if problem.is_piecewise:
+            return self._sharpen(penalty, tolerance, most_steps)
+        return self.newton.minimise(penalty, tolerance, most_steps, self.on_step)
+
+    def _sharpen(self, penalty: Penalty, tolerance: float, most_steps: int) -> Solution:
+        """Solve with less and less smoothing, until the duality gap that it leaves is small enough."""
         excess = 0.1
         while True:
             smoothing = self.newton.problem.loss.smoothing
@@ -52,12 +67,14 @@ class Solver:
                 excess = 0.0
 
     def _smooth(self, smoothing: float) -> None:
-        self.newton.switch_to(self.problem.with_loss(self.problem.loss._replace(smoothing=smoothing)))
+        self.newton.restart(
+            self.problem.with_loss(self.problem.loss._replace(smoothing=smoothing)), self.point
+        )
 
     def _true_objective(self, point: np.ndarray, penalty: Penalty, smoothing: float) -> tuple[float, float]:
         """The objective without smoothing, and the relative duality gap that smoothing alone leaves."""
         sharp = self.problem.loss
-        true, dual = self.newton.problem.total(
+        true, lower = self.newton.problem.total(
             point,
             lambda block, found: (
                 derivatives(block, sharp, found.scores).loss,
@@ -65,13 +82,13 @@ class Solver:
             ),
         )
         objective = true / self.problem.weight + penalty.value(point)
-        return objective, max(true - dual, 0) / self.problem.weight / max(
+        return objective, max(true - lower, 0) / self.problem.weight / max(
             objective, self.newton.floor, 1e-300
         )
 
 
 def default_tolerance(problem: Problem) -> float:
-    if hasattr(problem.loss, "smoothing") and _own_width(problem) == 0:
+    if _has_corners(problem):
         return CORNER_TOLERANCE
     return TINY_TOLERANCE if problem.scaling.cells < TINY_CELLS else SMOOTH_TOLERANCE
 
@@ -96,6 +113,10 @@ def constant_point(problem: Problem) -> np.ndarray:
         logs = np.log(np.maximum(shares / problem.weight, 1e-12))
         point[:, -1] = logs[1] - logs[0] if link == "logit" else logs - logs.mean()
     return point
+
+
+def _has_corners(problem: Problem) -> bool:
+    return problem.is_piecewise and _own_width(problem) == 0
 
 
 def _own_width(problem: Problem) -> float:

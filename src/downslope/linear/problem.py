@@ -18,7 +18,7 @@ from downslope.linear.kernels import loss_and_gradient, scores_of
 from downslope.linear.model import LinearModel, axes_of, level_runs
 from downslope.linear.scaling import Scaling
 from downslope.parts.derivatives import differentiate
-from downslope.parts.losses import Goal, Loss
+from downslope.parts.losses import Goal, Loss, SquaredError
 from downslope.parts.penalties import Penalty
 from downslope.parts.rows import frozen
 
@@ -50,10 +50,20 @@ class Problem:
         self.to_raw = self.free.astype(np.float64)
         self.to_raw[: self.dense] /= np.where(size[: self.dense] > 0, size[: self.dense], 1)
         self.mean_square = (np.append(size, 1) * self.to_raw) ** 2
+        self._units: dict[bool, np.ndarray] = {}
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.goal.outputs, len(self.free)
+
+    @property
+    def is_quadratic(self) -> bool:
+        return isinstance(self.loss, SquaredError)
+
+    @property
+    def is_piecewise(self) -> bool:
+        """Whether the loss's curvature jumps, so that it can be smoothed."""
+        return hasattr(self.loss, "smoothing")
 
     @property
     def cells_per_row(self) -> float:
@@ -84,9 +94,11 @@ class Problem:
         return sample if sample.rows else self
 
     def penalty(self, alpha: float, l1_ratio: float, standardize: bool) -> Penalty:
-        units = np.append(self.scaling.units(self.layout) if standardize else np.ones(self.axes.width), 0)
-        units = np.minimum(units * self.to_raw, 1e150)
-        return Penalty(alpha * l1_ratio * units, alpha * (1 - l1_ratio) * units * units)
+        if standardize not in self._units:
+            units = np.append(self.scaling.units(self.layout) if standardize else np.ones(self.axes.width), 0)
+            self._units[standardize] = np.minimum(units * self.to_raw, 1e150)
+        units = self._units[standardize]
+        return Penalty(alpha * l1_ratio * units, alpha * (1 - l1_ratio) * units * units, alpha * l1_ratio > 0)
 
     def evaluate(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """The mean loss and its gradient, in one pass."""
@@ -104,13 +116,23 @@ class Problem:
 
         return self.source.total(visit)
 
-    def balance(self, step: np.ndarray) -> None:
+    def total_of_curvature(self, point: np.ndarray, work: Callable[[Block, Derivatives], Any]) -> Any:
+        """Like `total`, for work that needs only the curvatures: squared error's need no scores."""
+        if not self.is_quadratic:
+            return self.total(point, work)
+        unused = np.empty(0)
+        return self.source.total(
+            lambda block: work(block, Derivatives(0.0, unused, unused, block.weights[None].copy()))
+        )
+
+    def balanced(self, point: np.ndarray) -> np.ndarray:
         """Move each category's mean coefficient into the intercept: no score changes, and L2 is least."""
         for run in level_runs(self.layout) if self.fit_intercept else ():
             free = self.free[run]
-            shift = step[:, run].sum(axis=1) / max(np.count_nonzero(free), 1)
-            step[:, run] -= shift[:, None] * free
-            step[:, -1] += shift
+            shift = point[:, run].sum(axis=1) / max(np.count_nonzero(free), 1)
+            point[:, run] -= shift[:, None] * free
+            point[:, -1] += shift
+        return point
 
     def model(self, point: np.ndarray) -> LinearModel:
         return LinearModel.fitted(self.layout, (point * self.to_raw).T, self.axes.centre, self.scaling)

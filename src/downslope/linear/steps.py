@@ -10,6 +10,7 @@ from downslope.linear.curvature import Curvature
 from downslope.parts.penalties import Penalty, shrink
 from downslope.runtime.compiling import kernel
 
+SWEEP_PRECISION = 1e-7
 SWEEP_WORK = 2e8  # the most multiplications that one coordinate-descent solve may take
 
 
@@ -48,20 +49,18 @@ def proximal_newton(
     point: np.ndarray,
     gradient: np.ndarray,
     damping: float,
-    precision: float,
 ) -> np.ndarray:
     """Coordinate descent on the head's matrix, which gives L1's exact zeros. The tail stays where it is."""
     members, outputs = curvature.members, len(point)
-    matrix = curvature.matrix.copy()
+    matrix = curvature.matrix
     copies = len(matrix) // len(members)
     extra = np.tile(penalty.l2[members], copies) + (damping + 1e-11) * curvature.mean * curvature.typical
-    matrix.flat[:: len(matrix) + 1] += extra
-    for secant in secants:
+    for secant in secants if curvature.sampled or not curvature.problem.is_quadratic else ():
         move, change = secant.move[:, members].ravel(), secant.change[:, members].ravel()
-        bent = matrix @ move
-        matrix += np.outer(change, change / secant.product) - np.outer(bent, bent / (move @ bent))
+        bent = matrix @ move + extra * move
+        matrix = matrix + np.outer(change, change / secant.product) - np.outer(bent, bent / (move @ bent))
     coef, slope = point[:, members].ravel(), (gradient + penalty.l2 * point)[:, members].ravel()
-    _sweep(matrix, np.tile(penalty.l1[members], outputs), coef, slope, precision)
+    _sweep(np.ascontiguousarray(matrix), extra, np.tile(penalty.l1[members], outputs), coef, slope)
     step = np.zeros(point.shape)
     step[:, members] = coef.reshape(outputs, -1) - point[:, members]
     return step
@@ -72,21 +71,24 @@ def _add_multiple(total: np.ndarray, more: np.ndarray, factor: float) -> None:
 
 
 @kernel
-def _sweep(matrix: np.ndarray, l1: np.ndarray, coef: np.ndarray, slope: np.ndarray, precision: float) -> None:
-    """Sweep until a sweep gains less than `precision` times all that was gained."""
+def _sweep(
+    matrix: np.ndarray, ridge: np.ndarray, l1: np.ndarray, coef: np.ndarray, slope: np.ndarray
+) -> None:
+    """Sweep until a sweep gains less than SWEEP_PRECISION times all that was gained."""
     size, gained, work = len(coef), 0.0, 0.0
     while work < SWEEP_WORK:
         gain = 0.0
         for j in range(size):
-            bend = matrix[j, j]
+            bend = matrix[j, j] + ridge[j]
             new = shrink(coef[j] * bend - slope[j], l1[j]) / bend if bend > 0 else coef[j]
             move = new - coef[j]
             if move != 0:
                 coef[j] = new
                 gain += bend * move * move
                 work += size + 20
+                slope[j] += move * ridge[j]
                 for k in range(size):
                     slope[k] += move * matrix[j, k]
         gained += gain
-        if not gain > precision * gained:
+        if not gain > SWEEP_PRECISION * gained:
             return

@@ -12,9 +12,11 @@ class Penalty(NamedTuple):
 
     l1: np.ndarray
     l2: np.ndarray
+    has_l1: bool = True  # False promises that `l1` is all zero, which saves wide models the work
 
     def value(self, coef: np.ndarray) -> float:
-        return float(np.vdot(self.l2 * coef, coef) / 2 + (self.l1 * np.abs(coef)).sum())
+        ridge = float(np.vdot(self.l2 * coef, coef)) / 2
+        return ridge + float((self.l1 * np.abs(coef)).sum()) if self.has_l1 else ridge
 
     def steepest(self, coef: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """The shortest subgradient of loss plus penalty, given the loss's gradient. Zero at the optimum."""

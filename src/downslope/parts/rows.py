@@ -78,9 +78,11 @@ class Rows(NamedTuple):
 
 def frozen(array: np.ndarray, dtype: type = np.float64) -> np.ndarray:
     """A contiguous read-only view. It protects the user's input, and writable arrays would compile anew."""
-    wanted = np.dtype(dtype)
-    if array.dtype.kind == "i" and wanted.kind == "u" and array.itemsize == wanted.itemsize:
-        array = array.view(wanted)  # unsigned indices spare Numba its test for negative ones
-    view = np.require(array, wanted, ["C", "A", "E"]).view()
-    view.flags.writeable = False
+    if array.dtype != dtype:
+        wanted = np.dtype(dtype)
+        if array.dtype.kind == "i" and wanted.kind == "u" and array.itemsize == wanted.itemsize:
+            array = array.view(wanted)  # unsigned indices spare Numba its test for negative ones
+    view = np.asarray(array, dtype, order="C")
+    view = view.view() if view.flags.aligned else view.copy()
+    view.setflags(write=False)
     return view

@@ -16,8 +16,8 @@ _EXACT = {"fastmath": {"contract"}, "error_model": "numpy", "no_cfunc_wrapper": 
 _LN2_HIGH = 0.693145751953125  # few bits, so that its whole multiples are exact
 _LN2_LOW = 1.4286068203094173e-06
 _ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
-_EXP_SERIES = tuple(1 / math.factorial(n) for n in range(13, -1, -1))
-_ATANH_SERIES = tuple(1 / n for n in range(21, 0, -2))
+_EXP_SERIES = tuple(1 / math.factorial(n) for n in range(14))
+_ATANH_SERIES = tuple(1 / n for n in range(1, 22, 2))
 
 
 @intrinsic
@@ -37,13 +37,16 @@ def prefetch(_typing: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def _polynomial(_typing: Any, x: Any, terms: Any) -> Any:
-    """Horner's rule, highest power first, unrolled: an inner loop stops the outer one from vectorising."""
+    """Estrin's scheme, lowest power first. Unrolled, since an inner loop stops an outer one vectorising."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        total, *rest = cgutils.unpack_tuple(builder, arguments[1])
-        for term in rest:
-            total = builder.fadd(builder.fmul(total, arguments[0]), term)
-        return total
+        power, parts = arguments[0], cgutils.unpack_tuple(builder, arguments[1])
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=False)
+            odd_one = parts[-1:] if len(parts) % 2 else []
+            parts = [builder.fadd(low, builder.fmul(high, power)) for low, high in pairs] + odd_one
+            power = builder.fmul(power, power)
+        return parts[0]
 
     return numba.float64(numba.float64, terms), emit
 
