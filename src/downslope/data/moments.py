@@ -7,7 +7,7 @@ import numpy as np
 
 from downslope.data.blocks import Block
 from downslope.data.sources import Source
-from downslope.runtime.compiling import kernel
+from downslope.runtime.compiling import lean_kernel
 from downslope.runtime.intrinsics import prefetch
 from downslope.runtime.lanes import LANES, greater, lesser, load, splat, store, unless_missing
 
@@ -71,7 +71,7 @@ def _shifted_sums(numbers: np.ndarray, weights: np.ndarray, unit: np.ndarray) ->
     return sums
 
 
-@kernel
+@lean_kernel
 def _add_shifted(numbers: np.ndarray, weights: np.ndarray, unit: np.ndarray, sums: np.ndarray) -> None:
     """Sums run from each column's first value, so that a large offset costs no precision."""
     size, columns = numbers.shape

@@ -16,7 +16,7 @@ from downslope.linear.problem import Problem
 from downslope.parts.losses import Loss, curvature, slope, value
 from downslope.parts.penalties import Penalty
 from downslope.parts.rows import Rows
-from downslope.runtime.compiling import OPTIONS, kernel
+from downslope.runtime.compiling import OPTIONS, lean_kernel
 from downslope.runtime.intrinsics import prefetch
 from downslope.runtime.threads import run_all
 
@@ -156,7 +156,7 @@ def _gather(problem: Problem, places: np.ndarray, scales: np.ndarray) -> tuple[E
     return entries, np.concatenate([block.targets for block in blocks])
 
 
-@kernel
+@lean_kernel
 def _copy(rows: Rows, first_row: int, places: np.ndarray, scales: np.ndarray, entries: Entries) -> None:
     first = entries.starts[first_row]
     for i in range(len(rows.numbers)):
@@ -171,7 +171,7 @@ def _copy(rows: Rows, first_row: int, places: np.ndarray, scales: np.ndarray, en
         entries.norms[first_row + i] = norm
 
 
-@kernel
+@lean_kernel
 def _visit(entries: Entries, duals: Duals, loss: Loss, intercept_reach: float, picks: np.ndarray) -> float:
     """Settle each picked row in turn, and return the sum of the gaps that they were found with."""
     starts, columns, values, coef = entries.starts, entries.columns, entries.values, duals.coef

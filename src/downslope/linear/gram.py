@@ -6,7 +6,7 @@ import numpy as np
 
 from downslope.linear.kernels import Axes
 from downslope.parts.rows import Rows
-from downslope.runtime.compiling import jitable, kernel
+from downslope.runtime.compiling import jitable, lean_kernel
 from downslope.runtime.intrinsics import prefetch
 from downslope.runtime.lanes import LANES, load, splat, store, unless_missing
 
@@ -70,7 +70,7 @@ def _aligned(rows: int, columns: int) -> np.ndarray:
     return spare[start : start + rows * columns].reshape(rows, columns)
 
 
-@kernel
+@lean_kernel
 def _add_products(
     rows: Rows,
     picks: np.ndarray,

@@ -12,7 +12,7 @@ from downslope.data.blocks import Block
 from downslope.parts.derivatives import differentiate
 from downslope.parts.losses import Loss
 from downslope.parts.rows import Rows
-from downslope.runtime.compiling import jitable, kernel
+from downslope.runtime.compiling import jitable, lean_kernel
 from downslope.runtime.intrinsics import prefetch
 from downslope.runtime.lanes import LANES, across, load, splat, store, unless_missing
 
@@ -49,7 +49,7 @@ def loss_and_gradient(block: Block, axes: Axes, loss: Loss, coef: np.ndarray) ->
     return _descend(block, axes, loss, coef, scores, slopes, curvatures, gradient), gradient
 
 
-@kernel
+@lean_kernel
 def _descend(
     block: Block,
     axes: Axes,
@@ -70,14 +70,14 @@ def _descend(
     return total
 
 
-@kernel
+@lean_kernel
 def _score_rows(rows: Rows, axes: Axes, coef: np.ndarray, offsets: np.ndarray, scores: np.ndarray) -> None:
     size, tile = len(rows.numbers), _tile_rows(rows)
     for start in range(0, size, tile):
         _fill_scores(rows, start, min(start + tile, size), axes, coef, offsets, scores, np.intp(0))
 
 
-@kernel
+@lean_kernel
 def _sum_rows(rows: Rows, axes: Axes, factors: np.ndarray, squared: bool, sums: np.ndarray) -> None:
     size, tile = len(rows.numbers), _tile_rows(rows)
     for start in range(0, size, tile):

@@ -8,7 +8,7 @@ from scipy.linalg.blas import daxpy
 
 from downslope.linear.curvature import Curvature
 from downslope.parts.penalties import Penalty, shrink
-from downslope.runtime.compiling import kernel
+from downslope.runtime.compiling import lean_kernel
 
 SWEEP_PRECISION = 1e-7
 SWEEP_WORK = 2e8  # the most multiplications that one coordinate-descent solve may take
@@ -70,7 +70,7 @@ def _add_multiple(total: np.ndarray, more: np.ndarray, factor: float) -> None:
     daxpy(more.ravel(), total.ravel(), a=factor)
 
 
-@kernel
+@lean_kernel
 def _sweep(
     matrix: np.ndarray, ridge: np.ndarray, l1: np.ndarray, coef: np.ndarray, slope: np.ndarray
 ) -> None:

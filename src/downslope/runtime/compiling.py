@@ -16,7 +16,19 @@ OPTIONS = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "n
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL, and its code is cached on disk."""
-    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+    return _compile(function)
+
+
+def lean_kernel(function: Function) -> Function:
+    """A kernel that, with all it calls, makes no array, and so need not count references to any.
+
+    Counting is atomic, and Numba does not always lift it out of a loop with branches.
+    """
+    return _compile(function, _nrt=False)
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **OPTIONS, **options)(function)
     dispatcher._cache = KernelCache(function)
     return cast(Function, dispatcher)
 
