@@ -119,7 +119,10 @@ def test_labels_come_back_as_given(labels, tmp_path):
 def test_free_text_is_learned_from_its_words(rng):
     vocabulary = np.array([f"word{k}" for k in range(300)])
     y = rng.random(800) < 0.5
-    texts = [" ".join([*rng.choice(vocabulary, 6), "Refund!" if angry else "thanks"]) for angry in y]
+    texts = [
+        " ".join([*rng.choice(vocabulary, rng.integers(1, 12)), "Refund!" if angry else "thanks"])
+        for angry in y
+    ]
     model = LinearClassifier().fit({"message": texts}, y)
     assert model.predict({"message": ["a REFUND, now", "many thanks", None, ""]})[:2].tolist() == [
         True,

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 
 from downslope.data import splits
@@ -8,9 +10,7 @@ from downslope.parts.rows import Rows
 
 def numbered(edges):
     whole = Block.of(Rows.of(np.zeros((1000, 1))), np.arange(1000.0))
-    return MemorySource(
-        [whole.between(start, stop) for start, stop in zip(edges, edges[1:], strict=False)], 2
-    )  # noqa: RUF007
+    return MemorySource([whole.between(start, stop) for start, stop in pairwise(edges)], 2)
 
 
 def test_folds_are_even_and_ignore_where_blocks_are_cut():

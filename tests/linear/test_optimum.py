@@ -172,13 +172,17 @@ def test_a_path_equals_separate_fits_and_starts_at_zero(rng):
     ("loss", "l1_ratio"), [("squared_error", 0), ("squared_error", 1), ("log_loss", 0), ("hinge", 0)]
 )
 def test_auto_alpha_is_near_the_best_on_fresh_rows(loss, l1_ratio, rng):
-    X, y = problem(rng, loss, 5000, 60)
+    tables = [problem(rng, loss, 3000, 60) for _ in range(3)]
 
     def fresh_loss(alpha):
-        model = fitted(loss, X[:250], y[:250], alpha=alpha, l1_ratio=l1_ratio)
-        return objective(model.set_params(alpha=0), X[250:], y[250:])
+        models = [fitted(loss, X[:250], y[:250], alpha=alpha, l1_ratio=l1_ratio) for X, y in tables]
+        return [
+            objective(m.set_params(alpha=0), X[250:], y[250:])
+            for m, (X, y) in zip(models, tables, strict=True)
+        ]
 
-    assert fresh_loss("auto") < 1.06 * min(map(fresh_loss, np.logspace(-3, 0, 7)))
+    best = np.min([fresh_loss(alpha) for alpha in np.logspace(-3, 0, 7)], axis=0)
+    assert np.mean(fresh_loss("auto") / best) < 1.05
 
 
 def test_huber_delta_follows_the_noise_not_the_signal(rng):

@@ -91,7 +91,7 @@ def row_major(array: np.ndarray, threads: int = 1) -> np.ndarray:
         return array
     copy, step = np.empty(array.shape, real), max(COPY_CELLS // max(array.shape[1], 1), 16)
     pieces = [slice(start, start + step) for start in range(0, len(array), step)]
-    run_all(lambda piece: np.copyto(copy[piece], array[piece], "unsafe"), pieces, threads if pieces else 1)
+    run_all(lambda piece: np.copyto(copy[piece], array[piece], "unsafe"), pieces, threads)
     return copy
 
 

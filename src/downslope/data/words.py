@@ -9,6 +9,7 @@ from downslope.runtime.compiling import kernel
 
 U = np.uint64
 FNV_START, FNV_PRIME = 0xCBF29CE484222325, 0x100000001B3
+STRAIGHTENED = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"'}  # editors curl these unasked
 # A word, or one symbol such as "£" or "!". Scripts without spaces give one word per character.
 WORD = r"[\p{Han}\p{Hiragana}\p{Katakana}]|[\w--[\p{Han}\p{Hiragana}\p{Katakana}]]+|[^\w\s]"
 
@@ -17,7 +18,14 @@ def hashed_words(
     texts: Sequence[pl.Series], buckets: Sequence[int]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Sparse rows with a 1 for each distinct word. Each text column has its own run of buckets."""
-    words = [text.fill_null("").str.to_lowercase().str.extract_all(WORD).list.join(" ") for text in texts]
+    words = [
+        text.fill_null("")
+        .str.replace_many(STRAIGHTENED)
+        .str.to_lowercase()
+        .str.extract_all(WORD)
+        .list.join(" ")
+        for text in texts
+    ]
     lines = pl.select(pl.concat_str([*map(pl.lit, words), pl.lit("\n")], separator="\t")).to_series()
     letters = np.frombuffer(lines.str.join("").item().encode(), np.uint8)
     starts, columns = np.zeros(len(texts[0]) + 1, U), np.empty(len(letters) // 2 + 1, np.uint32)

@@ -113,7 +113,16 @@ def _by_validation(problem: Problem, penalty_at: PenaltyAt, seed: int) -> float:
         )
         if settled or position >= max(best + 2, 4) or losses[-1] > 1.02 * losses[best]:
             break
-    return strongest / PATH_STRIDE**best
+    return _rounded(strongest / PATH_STRIDE ** _lowest_place(losses)) if best else strongest
+
+
+def _lowest_place(losses: list[float]) -> float:
+    """Between steps: the bottom of the parabola through the best loss and its neighbours."""
+    best = int(np.argmin(losses))
+    if best + 1 == len(losses):
+        return best
+    before, after = losses[best - 1] - losses[best], losses[best + 1] - losses[best]
+    return best + (before - after) / (2 * (before + after))
 
 
 def _rounded(alpha: float) -> float:

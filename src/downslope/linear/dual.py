@@ -52,7 +52,7 @@ class Duals(NamedTuple):
 
 def suits(problem: Problem, penalty: Penalty, has_corners: bool) -> bool:
     free = problem.free[:-1]
-    wide = has_corners or problem.rows < ROWS_PER_COLUMN * np.count_nonzero(free)
+    wide = has_corners or problem.rows < ROWS_PER_COLUMN * int(free.sum())
     plain = problem.layout.sparse == len(free) and problem.source.in_memory and problem.goal.link != "softmax"
     return plain and wide and not penalty.has_l1 and bool((penalty.l2[:-1] > 0)[free].all())
 
@@ -70,7 +70,8 @@ def minimise(
     outputs, rows = problem.shape[0], len(targets)
     states = [_fresh(targets if outputs == 1 else (targets == k) * 1.0, len(order)) for k in range(outputs)]
     reach = INTERCEPT_REACH * float(entries.shares @ entries.norms) * problem.fit_intercept
-    loss, shuffler, gaps = problem.loss, np.random.default_rng(0), []
+    loss, shuffler = problem.loss, np.random.default_rng(0)
+    gaps: list[float] = []
     chunk = max(rows * VISIT_ENTRIES // max(len(entries.values), 1), 1)
 
     def sweep(duals: Duals) -> float:
@@ -97,7 +98,7 @@ def minimise(
         if gaps[-1] * min(_shrinkage(gaps), 1) <= tolerance or hopeless:
             point = current_point()
             objective = problem.total(point, lambda _, found: found.loss) / problem.weight + ridge
-            gap = (max(objective - lower, 0) + unsettled) / max(objective, 1e-300)
+            gap = (max(objective - lower, 0) + unsettled) / max(min(lower, objective), 1e-300)
             if gap <= tolerance or hopeless:
                 return Solution(point, objective, gap, gap <= tolerance, not problem.fit_intercept)
             if gap > 4 * gaps[-1]:  # resting rows have drifted

@@ -114,7 +114,7 @@ class _Descent:
     def _record(self, point: Callable[[], np.ndarray], loss: float, length: float) -> None:
         self.history.add(loss, length, self.validation.evaluate(point())[0] if self.validation else math.nan)
         progress.report("Fitting a linear model", len(self.history) * self.problem.rows, unit="rows")
-        if self.history.show(lambda: self.problem.model(point)) and self.solver.on_step:
+        if self.history.show(lambda: self.problem.model(point())) and self.solver.on_step:
             raise Stop
 
     def _finish(self, solution: Solution, alpha: float, tolerance: float) -> Fit:

@@ -1,4 +1,4 @@
-"""The `auto` optimizer's loop: exact gradients, steered by measured curvature and guarded by a line search."""
+"""The `auto` optimizer's loop: exact gradients, steered by measured curvature, with a line search."""
 
 import math
 from collections.abc import Callable
@@ -104,7 +104,7 @@ class Newton:
             return 100 * promise, False
         earlier = objectives[-1 - 2 * window] - objectives[-1 - window]
         recent = objectives[-1 - window] - objectives[-1]
-        return max(2 * promise, 2 * recent * recent / max(earlier - recent, 0.1 * recent, 1e-300)), False
+        return 10 * max(promise, recent * recent / max(earlier - recent, 0.1 * recent, 1e-300)), False
 
     def _search(self, proposal: Proposal, penalty: Penalty, objectives: list[float]) -> float:
         """Move along the step far enough to gain, and return the length: 0 if no length gains."""

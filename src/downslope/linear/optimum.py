@@ -49,22 +49,26 @@ class Solver:
 
     def _sharpen(self, penalty: Penalty, tolerance: float, most_steps: int) -> Solution:
         """Solve with less and less smoothing, until the duality gap that it leaves is small enough."""
-        excess = 0.1
+        precision = max(tolerance, 5e-4)
         while True:
             smoothing = self.newton.problem.loss.smoothing
-            precision = max(tolerance / 4, excess / 200) if smoothing else tolerance
-            solution = self.newton.minimise(penalty, precision, most_steps, self.on_step)
             if smoothing == 0:
-                return solution
+                return self.newton.minimise(penalty, tolerance, most_steps, self.on_step)
+            solution = self.newton.minimise(penalty, precision, most_steps, self.on_step)
             objective, excess = self._true_objective(solution.point, penalty, smoothing)
-            gap = excess + solution.gap
-            if gap <= tolerance or not solution.converged:
+            gap = (
+                0.0 if objective <= self.newton.floor else excess + 4 * solution.gap
+            )  # corners blur a promise
+            settled = excess <= 0.7 * tolerance
+            spent = (settled and precision <= tolerance / 16) or smoothing < 1e-12 * _first_smoothing(
+                self.problem
+            )
+            if gap <= tolerance or not solution.converged or spent:
                 return Solution(solution.point, objective, gap, gap <= tolerance)
-            if excess > 0.7 * tolerance:  # it falls as the square of the smoothing, or more slowly
+            precision = tolerance / 16 if settled else max(tolerance / 16, min(excess, 0.1) / 200)
+            if not settled:  # the excess falls as the square of the smoothing, or more slowly
                 sharper = smoothing * np.clip(np.sqrt(0.5 * tolerance / excess), SHARPENING, 0.7)
                 self._smooth(0.0 if sharper < _own_width(self.problem) else float(sharper))
-            else:
-                excess = 0.0
 
     def _smooth(self, smoothing: float) -> None:
         self.newton.restart(

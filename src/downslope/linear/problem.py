@@ -135,7 +135,10 @@ class Problem:
         return point
 
     def model(self, point: np.ndarray) -> LinearModel:
-        return LinearModel.fitted(self.layout, (point * self.to_raw).T, self.axes.centre, self.scaling)
+        coef = point * self.to_raw
+        if self.goal.link == "softmax":  # only differences count, so rounding would decide the rest
+            coef[:, -1] -= coef[:, -1].mean()
+        return LinearModel.fitted(self.layout, coef.T, self.axes.centre, self.scaling)
 
     def point_of(self, model: LinearModel) -> np.ndarray:
         """Where an earlier model of the same columns stands in these coordinates."""

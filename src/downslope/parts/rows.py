@@ -82,7 +82,7 @@ def frozen(array: np.ndarray, dtype: type = np.float64) -> np.ndarray:
         wanted = np.dtype(dtype)
         if array.dtype.kind == "i" and wanted.kind == "u" and array.itemsize == wanted.itemsize:
             array = array.view(wanted)  # unsigned indices spare Numba its test for negative ones
-    view = np.asarray(array, dtype, order="C")
+    view: np.ndarray = np.asarray(array, dtype, order="C")
     view = view.view() if view.flags.aligned else view.copy()
     view.setflags(write=False)
     return view

@@ -35,7 +35,7 @@ def fold(
 
     The caller works too and never waits for a helper that has not begun, so calls may nest.
     """
-    if threads == 1 or len(items) == 1:
+    if threads == 1 or len(items) < 2:
         return functools.reduce(merge, map(work, items), start)
     job = _Job(work, items, merge, start)
     _pool.offer(job.help, min(threads, len(items)) - 1)

@@ -118,7 +118,7 @@ class _Epochs:
         return coordinates, Penalty(l1 * units, l2 * units * units)
 
     def _fresh(self, coef: np.ndarray) -> tuple[Method, Walk]:
-        problem, settings, (l1, l2) = self.problem, self.settings, self.penalty
+        problem, settings, (l1, l2, _) = self.problem, self.settings, self.penalty
         average, noisy = settings.average, self.size < problem.rows
         if average == "auto":  # an average has no exact zeros
             average = self.automatic and noisy and not l1.any()
