@@ -40,8 +40,8 @@ class Terrain(NamedTuple):
         return cls(math.sqrt(energy), energy / (2 * cost)) if cost > 0 and energy > 0 else cls(1.0, 1.0)
 
 
-def balanced_factors(problem: Problem, l2: np.ndarray, terrain: Terrain, standardize: bool) -> np.ndarray:
-    """Factors that bring every column to a size near 1. `l2` is the strength on raw coefficients."""
+def balanced_factors(problem: Problem, root_l2: np.ndarray, terrain: Terrain, standardize: bool) -> np.ndarray:
+    """Factors that bring every column to a size near 1. `root_l2` squared is L2 on raw coefficients."""
     layout, scaling = problem.layout, problem.scaling
     factor, sparse = problem.to_raw.copy(), slice(layout.width - layout.sparse, layout.width)
     if layout.sparse and not layout.words:
@@ -59,7 +59,7 @@ def balanced_factors(problem: Problem, l2: np.ndarray, terrain: Terrain, standar
         even = sizes.max() <= UNEVEN * usual and usual <= UNEVEN**2 * sizes[sizes > 0].min(initial=usual)
         factor[sparse] /= units * (usual if even else np.where(sizes > 0, sizes, 1))
     # A penalty is curvature too: where it outweighs the loss's, the column is scaled down to match.
-    return factor / np.maximum(factor * np.sqrt(l2 / terrain.curvature), 1)
+    return factor / np.maximum(factor * root_l2 / math.sqrt(terrain.curvature), 1)
 
 
 def first_rate(problem: Problem, coordinates: Coordinates, terrain: Terrain, rule: Rule, size: int) -> float:

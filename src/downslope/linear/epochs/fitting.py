@@ -107,7 +107,7 @@ class _Epochs:
         l1, l2 = self.alpha * settings.l1_ratio, self.alpha * (1 - settings.l1_ratio)
         units, shift = np.append(units, 0), np.zeros(len(centre))
         if self.automatic:
-            factor = balanced_factors(problem, l2 * units * units, self.terrain, settings.standardize)
+            factor = balanced_factors(problem, math.sqrt(l2) * units, self.terrain, settings.standardize)
         elif settings.standardize:
             factor = problem.free / np.append(units[:-1], 1)
         else:
@@ -120,8 +120,8 @@ class _Epochs:
     def _fresh(self, coef: np.ndarray) -> tuple[Method, Walk]:
         problem, settings, (l1, l2, _) = self.problem, self.settings, self.penalty
         average, noisy = settings.average, self.size < problem.rows
-        if average == "auto":  # an average has no exact zeros
-            average = self.automatic and noisy and not l1.any()
+        if average == "auto":
+            average = self.automatic and noisy
         average_from = math.ceil(average / self.size) if average else math.inf
         recent = settings.average == "auto" or (self.automatic and settings.average is True)
         walk = Walk.starting(
@@ -208,7 +208,11 @@ class _Epochs:
         return Standing(coef, loss, merit if np.isfinite(coef).all() else math.nan, held_out)
 
     def _judge(self, _: Tally) -> Standing:
-        standing = self._standing(self.descent.walk.result())
+        walk = self.descent.walk
+        coef = walk.result()
+        if self.automatic and self.settings.l1_ratio:  # an average has no exact zeros, so it borrows them
+            coef[:, :-1] *= walk.coef[:, :-1] != 0
+        standing = self._standing(coef)
         if not (self.automatic or math.isfinite(standing.merit)):
             raise self._diverged("overflowed")
         return standing

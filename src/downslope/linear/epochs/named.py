@@ -100,18 +100,17 @@ class NamedSteps:
     def _plan(self, block: Block, validation: Block | None, stopping: Stopping) -> Plan:
         margin = stopping.tol or 0.0
         if margin and not isinstance(self.recipe.loss, Margin | Logistic):
-            mean, variance = float(block.targets.mean()), float(block.targets.var())
             if validation is not None:  # for squared error, the same as `tol` on R²
-                margin *= constant_loss(self.recipe.loss, block.targets, block.weights, mean)
-                margin /= block.weights.sum()
-            elif variance:
+                targets, weights = validation.targets, validation.weights
+                mean = float(np.average(targets, weights=weights))
+                margin *= constant_loss(self.recipe.loss, targets, weights, mean) / weights.sum()
+            elif variance := float(block.targets.var()):
                 margin *= min(1.0, variance / SMALL_VARIANCE)
         return Plan(
             stopping.epochs,
             None if stopping.tol is None else lambda merit: margin,
             stopping.patience,
             least_rate=LEAST_RATE if self.recipe.schedule == "adaptive" else math.inf,
-            keeps_best=validation is not None and stopping.tol is not None,
             after_epoch=stopping.after_epoch,
         )
 
