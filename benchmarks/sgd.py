@@ -29,7 +29,13 @@ FITS = {  # rows, columns, kind of X, estimator, settings
 }
 OTHER_FITS = {
     "hinge, optimal": (300_000, 30, "f8", "SGDClassifier", {"learning_rate": "optimal"}),
-    "huber, invscaling": (300_000, 30, "f8", "SGDRegressor", {"loss": "huber", "learning_rate": "invscaling"}),
+    "huber, invscaling": (
+        300_000,
+        30,
+        "f8",
+        "SGDRegressor",
+        {"loss": "huber", "learning_rate": "invscaling"},
+    ),
     "10 classes": (50_000, 64, "classes", "SGDClassifier", {}),
     "sparse L1": (100_000, 100_000, "sparse", "SGDClassifier", {"penalty": "l1", "alpha": 1e-6}),
     "1,000 rows": (1000, 20, "f8", "SGDRegressor", {}),
@@ -71,7 +77,9 @@ def start_race():
 def race_fits(cases, common):
     start_race()
     return [
-        race(name, estimator, common | settings, *table(*shape, estimator), lambda model, X, y: model.fit(X, y))
+        race(
+            name, estimator, common | settings, *table(*shape, estimator), lambda model, X, y: model.fit(X, y)
+        )
         for name, (*shape, estimator, settings) in cases.items()
     ]
 
@@ -162,7 +170,9 @@ def conformance():
     outcomes, file = Outcomes(), Path(linear_model.__file__).parent / "tests" / "test_sgd.py"
     ours = {"SGDClassifier": ds.SGDClassifier, "SGDRegressor": ds.SGDRegressor}
     with patch.multiple(linear_model, **ours), contextlib.redirect_stdout(io.StringIO()) as log:
-        ending = pytest.main([str(file), "-p", "no:cacheprovider", "--confcutdir", str(file.parents[2])], [outcomes])
+        ending = pytest.main(
+            [str(file), "-p", "no:cacheprovider", "--confcutdir", str(file.parents[2])], [outcomes]
+        )
     if ending not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
         raise RuntimeError(f"pytest did not finish:\n{log.getvalue()}")
     header("failed test", "message")

@@ -71,7 +71,7 @@ class SGDRegressor(RegressorMixin, BaseSGD):
     def predict(self, X: Any) -> np.ndarray:
         return self._scores(X)
 
-    def _sides(self, y: np.ndarray, weights: np.ndarray, signed: bool, afresh: bool) -> tuple[int, Sides]:
+    def _sides(self, y: np.ndarray, weights: Any, signed: bool, afresh: bool) -> tuple[int, Sides]:
         targets = y.astype(np.float64, copy=False)
         if y.dtype.kind in "OU":
             require_finite(targets, "y")
@@ -178,24 +178,26 @@ class SGDClassifier(ClassifierMixin, BaseSGD):
             )
         self.classes_, self._class_counts = classes, np.zeros(len(classes))
 
-    def _sides(self, y: np.ndarray, weights: np.ndarray, signed: bool, afresh: bool) -> tuple[int, Sides]:
+    def _sides(self, y: np.ndarray, weights: Any, signed: bool, afresh: bool) -> tuple[int, Sides]:
         if afresh:
             self._set_classes(factorise(y)[0])
         classes, binary = self.classes_, len(self.classes_) == 2
-        members = [y == label for label in classes] if binary else []
-        codes = members[1] if binary else np.searchsorted(classes, y).clip(max=len(classes) - 1)
-        if not (afresh or (members[0] | members[1] if binary else classes[codes] == y).all()):
+        codes = y == classes[1] if binary else np.searchsorted(classes, y).clip(max=len(classes) - 1)
+        if not afresh and np.count_nonzero(
+            codes | (y == classes[0]) if binary else classes[codes] == y
+        ) < len(y):
             strangers = listing(dict.fromkeys(y[~np.isin(y, classes)].tolist()))
             raise DownslopeError(f"y has labels that are not in classes: {strangers}.")
         factors = self._class_factors(codes)
 
-        def side(k: int) -> tuple[np.ndarray, np.ndarray]:
+        def side(k: int) -> tuple[np.ndarray, np.ndarray | None]:
             inside, k = (codes, 1) if binary else (codes == k, k)
             targets = 2.0 * inside - 1 if signed else inside.astype(np.float64)
             if factors is None:
                 return targets, weights
             # As in scikit-learn, "the rest" keeps a weight of 1 unless it is one class.
-            return targets, weights * np.where(inside, factors[k], factors[0] if binary else 1.0)
+            by_class = np.where(inside, factors[k], factors[0] if binary else 1.0)
+            return targets, by_class if weights is None else weights * by_class
 
         return 1 if binary else len(classes), side
 

@@ -14,7 +14,6 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from downslope.data.blocks import Block
 from downslope.estimators import sgd_inputs as inputs
 from downslope.estimators.base import NotConverged
 from downslope.estimators.sgd_saving import as_model
@@ -24,9 +23,9 @@ from downslope.runtime.errors import DownslopeError
 from downslope.runtime.threads import run_all, thread_count
 from downslope.training.starts import shaped_like
 
-Sides = Callable[[int], tuple[np.ndarray, np.ndarray]]  # the targets and weights for each score
+Sides = Callable[[int], tuple[np.ndarray, np.ndarray | None]]  # the targets and weights for each score
 AUTO = StrOptions({"auto"})
-SMALL_CHUNK = 1 << 16  # cells, below which a second thread costs more than it saves
+FEW_CELLS = 1 << 16  # below which a second thread costs more than it saves
 
 
 class BaseSGD(BaseEstimator):
@@ -96,7 +95,7 @@ class BaseSGD(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _sides(self, y: np.ndarray, weights: np.ndarray, signed: bool, afresh: bool) -> tuple[int, Sides]:
+    def _sides(self, y: np.ndarray, weights: Any, signed: bool, afresh: bool) -> tuple[int, Sides]:
         """How many scores a row gets, and what each learns. `signed` classes are -1 and 1, not 0 and 1."""
         raise NotImplementedError
 
@@ -123,7 +122,7 @@ class BaseSGD(BaseEstimator):
             return failed.is_set()
 
         def train(k: int) -> Outcome:
-            block, share = Block.of(rows, *sides(k)), max(1, threads // count)
+            block, share = inputs.block_of(rows, *sides(k)), max(1, threads // count)
             try:
                 return trainer.fit(block, layout, held_out, starts[k], seed, share, after_epoch)
             except BaseException:
@@ -155,7 +154,7 @@ class BaseSGD(BaseEstimator):
             raise DownslopeError("early_stopping should be False with partial_fit: it holds no rows out.")
         X, y = inputs.checked_pair(self, X, y, reset=first)
         weights = inputs.checked_weights(sample_weight, X)
-        if not (first or trainer.named) and sparse.issparse(X) != bool(self._layout.sparse):
+        if not (first or trainer.named) and isinstance(X, np.ndarray) == bool(self._layout.sparse):
             X = sparse.csr_array(X) if self._layout.sparse else X.toarray()
         rows = inputs.rows_of(X)
         inputs.require_finite(X)
@@ -167,13 +166,15 @@ class BaseSGD(BaseEstimator):
             self._restart_learners(trainer, count, X.shape[0])
         # Until all is well: after a failure, the next call starts from the published coefficients.
         learners, self._learners = self._learners, []
-        threads = self._threads() if rows.cells > SMALL_CHUNK else 1
+        threads = self._threads() if rows.cells > FEW_CELLS else 1
         share = max(1, threads // count)
 
         def train(k: int) -> np.ndarray:
-            return trainer.update(learners[k], Block.of(rows, *sides(k)), self._seed, share)
+            return trainer.update(learners[k], inputs.block_of(rows, *sides(k)), self._seed, share)
 
-        self._publish(np.array(run_all(train, range(count), threads)), X.dtype)
+        self._publish(
+            train(0)[None] if count == 1 else np.array(run_all(train, range(count), threads)), X.dtype
+        )
         self._learners, self.n_iter_ = learners, 1
         self.t_, self._rows_seen = self.t_ + X.shape[0], self._rows_seen + X.shape[0]
         return self
@@ -181,18 +182,19 @@ class BaseSGD(BaseEstimator):
     def _restart_learners(self, trainer: Trainer, count: int, chunk_rows: int) -> None:
         given = (self._dense_coef(), self.intercept_) if hasattr(self, "coef_") else (None, None)
         width, rows = self._layout.width, 0 if given[0] is None else self._rows_seen or chunk_rows
-        starts = [np.zeros(width + 1) if start is None else start for start in _starts(count, width, *given)]
-        self._trainer = trainer
-        self._learners = [
-            trainer.learner(self._layout, at, self.t_ - 1, rows, self._summary) for at in starts
-        ]
+        earlier = getattr(self, "_learners", None)
+        if not earlier or self._was_edited():
+            earlier = [None] * count
+        self._trainer, self._learners = trainer, []
+        for learner, start in zip(earlier, _starts(count, width, *given), strict=True):
+            coef = np.zeros(width + 1) if start is None else start
+            fresh = trainer.learner(self._layout, coef, self.t_ - 1, rows, self._summary)
+            self._learners.append(trainer.carried_on(learner, fresh))
 
     def _trainer_now(self) -> Trainer:
         """The last one, unless a parameter has changed: checking them all costs more than a small chunk."""
-        last, now = getattr(self, "_trainer", None), vars(self)
-        if last is not None and all(
-            now[name] is was or _same(now[name], was) for name, was in last.given.items()
-        ):
+        last = getattr(self, "_trainer", None)
+        if last is not None and last.read(self) == last.values:
             return last
         self._validate_params()
         if self.penalty == "elasticnet" and self.l1_ratio is None:
@@ -215,6 +217,17 @@ class BaseSGD(BaseEstimator):
         """Whether the user has set or changed the coefficients since, as federated learning does."""
         return (self._dense_coef().tobytes(), np.asarray(self.intercept_).tobytes()) != self._published
 
+    def _walked(self, averaged: bool) -> np.ndarray:
+        if not (self._learners and self._trainer.named and self.average):
+            raise AttributeError("Only a named step with averaging keeps both the iterate and its average.")
+        return np.vstack([each.walk.result() if averaged else each.walk.coef for each in self._learners])
+
+    # Private in scikit-learn, but the only way there to reach the iterate behind an average.
+    _standard_coef = property(lambda self: self._shaped(self._walked(False)[:, :-1]))
+    _standard_intercept = property(lambda self: self._walked(False)[:, -1])
+    _average_coef = property(lambda self: self._shaped(self._walked(True)[:, :-1]))
+    _average_intercept = property(lambda self: self._walked(True)[:, -1])
+
     def _dense_coef(self) -> np.ndarray:
         return self.coef_.toarray() if hasattr(self.coef_, "toarray") else np.asarray(self.coef_)
 
@@ -230,11 +243,6 @@ class BaseSGD(BaseEstimator):
 
     def _threads(self) -> int:
         return thread_count(getattr(self, "n_jobs", None))
-
-
-def _same(one: Any, other: Any) -> bool:
-    """Pickling keeps a parameter's value but not its identity."""
-    return type(one) is type(other) and one == other
 
 
 def _starts(count: int, width: int, coef: Any, intercept: Any) -> list[np.ndarray | None]:

@@ -1,6 +1,6 @@
 """Checks of what the SGD estimators are given: scikit-learn's, with a short cut for plain arrays."""
 
-import math
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,15 @@ from sklearn.model_selection import ShuffleSplit, StratifiedShuffleSplit
 from sklearn.utils import assert_all_finite
 from sklearn.utils.validation import _check_sample_weight, validate_data
 
+from downslope.data.blocks import Block
 from downslope.data.inputs import as_csr
 from downslope.data.layout import Layout
+from downslope.linear.epochs.kernel import all_finite
 from downslope.parts.rows import Rows
 from downslope.runtime.errors import DownslopeError
 
 REALS = np.dtype(np.float64), np.dtype(np.float32)
+SMALL_CHUNK = 4096  # rows
 _CHECKS = {"accept_sparse": "csr", "dtype": list(REALS), "ensure_all_finite": False}
 
 
@@ -33,9 +36,9 @@ def checked_pair(estimator: Any, X: Any, y: Any, reset: bool) -> tuple[Any, np.n
     return validate_data(estimator, X, y, reset=reset, **_CHECKS)
 
 
-def checked_weights(sample_weight: Any, X: Any, may_be_zero: bool = False) -> np.ndarray:
+def checked_weights(sample_weight: Any, X: Any, may_be_zero: bool = False) -> np.ndarray | None:
     if sample_weight is None:
-        return np.ones(X.shape[0])
+        return None
     return _check_sample_weight(
         sample_weight, X, dtype=np.float64, ensure_non_negative=True, allow_all_zero_weights=may_be_zero
     )
@@ -43,30 +46,51 @@ def checked_weights(sample_weight: Any, X: Any, may_be_zero: bool = False) -> np
 
 def require_finite(X: Any, name: str = "X") -> None:
     values = X if isinstance(X, np.ndarray) else X.data
-    with np.errstate(all="ignore"):
-        if not math.isfinite(values.sum()):
-            assert_all_finite(values, input_name=name)
+    if not all_finite(values):
+        assert_all_finite(values, input_name=name)
 
 
 def rows_of(X: Any) -> Rows:
-    if isinstance(X, np.ndarray):
+    if not isinstance(X, np.ndarray):
+        X = as_csr(X)
+        return Rows.of(sparse=(X.indptr, X.indices[: X.nnz], X.data[: X.nnz]))
+    if len(X) > SMALL_CHUNK or not (X.flags.c_contiguous and X.flags.aligned):
         return Rows.of(X)
-    X = as_csr(X)
-    return Rows.of(sparse=(X.indptr, X.indices[: X.nnz], X.data[: X.nnz]))
+    return Rows(_read_only(X), *_blank(len(X), X.dtype).rows[1:])
+
+
+def block_of(rows: Rows, targets: np.ndarray, weights: np.ndarray | None) -> Block:
+    if weights is not None or len(targets) > SMALL_CHUNK or not targets.flags.carray:
+        return Block.of(rows, targets, weights)
+    return Block(rows, _read_only(targets), *_blank(len(targets), rows.values.dtype)[2:])
+
+
+@functools.lru_cache(maxsize=4)
+def _blank(size: int, dtype: np.dtype) -> Block:
+    """The read-only arrays that all plain chunks of one size have in common."""
+    return Block.of(Rows.of(np.empty((size, 0), dtype)), np.empty(size))
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.setflags(write=False)
+    return view
 
 
 def layout_of(X: Any) -> Layout:
     return Layout(X.shape[1], sparse=X.shape[1]) if sparse.issparse(X) else Layout.of_numbers(X.shape[1])
 
 
-def validation_mask(estimator: Any, codes: np.ndarray, weights: np.ndarray, stratified: bool) -> np.ndarray:
+def validation_mask(
+    estimator: Any, codes: np.ndarray, weights: np.ndarray | None, stratified: bool
+) -> np.ndarray:
     """The rows that scikit-learn would hold out."""
     splitter = StratifiedShuffleSplit if stratified else ShuffleSplit
     splits = splitter(test_size=estimator.validation_fraction, random_state=estimator.random_state)
     mask = np.zeros(len(codes), bool)
     mask[next(splits.split(codes, codes))[1]] = True
     for name, part in ("validation", mask), ("training", ~mask):
-        if not weights[part].any():
+        if weights is not None and not weights[part].any():
             raise DownslopeError(
                 f"The sample weights for {name} set are all zero, consider using a different random state."
             )

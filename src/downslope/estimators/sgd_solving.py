@@ -6,6 +6,7 @@ automatic step, and `partial_fit` uses the online rule. Each trains one score; m
 
 import math
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from downslope.data.blocks import Block
 from downslope.data.layout import Layout
 from downslope.data.sources import MemorySource
+from downslope.linear.epochs.dealing import has_zeros
 from downslope.linear.epochs.fitting import PATIENCE, fit_epochs
 from downslope.linear.epochs.named import NamedSteps, Recipe, Stopping
 from downslope.linear.epochs.stream import OnlinePenalty, Stream
@@ -52,6 +54,8 @@ class Trainer:
 
     def __init__(self, estimator: Any) -> None:
         self.given = given = estimator.get_params()
+        self.read = attrgetter(*given)
+        self.values = self.read(estimator)
         self.named = given["learning_rate"] != "auto" or given["eta0"] != "auto"
         name, epsilon = given["loss"].replace("perceptron", "hinge"), float(given["epsilon"])
         self.goal = Goal(name, 2 * (LOSSES[name].domain == "classes"), Shape(delta=epsilon, epsilon=epsilon))
@@ -73,8 +77,8 @@ class Trainer:
         after_epoch: AfterEpoch,
     ) -> Outcome:
         validation = None if held_out is None else block.take(np.flatnonzero(held_out))
-        if self.named and not block.weights.all():
-            block = Block.of(block.rows, block.targets, np.maximum(block.weights, WEIGHTLESS))
+        if self.named:
+            block = _without_zero_weights(block)
         if held_out is not None:
             block = block.reweighted(~held_out)
         if self.named:
@@ -98,14 +102,28 @@ class Trainer:
             stream.resume(plain_model(layout, coef[None], summary), rows)
         return stream
 
+    def carried_on(self, earlier: Any, fresh: Any) -> Any:
+        """After a change of parameters, such as a step size lowered by hand, the average goes on."""
+        if type(earlier) is not type(fresh):
+            return fresh
+        if not self.named:
+            same = (earlier.loss, earlier.goal, earlier.fit_intercept) == (
+                fresh.loss,
+                fresh.goal,
+                fresh.fit_intercept,
+            )
+            return earlier if same else fresh
+        if earlier.recipe.average_from == fresh.recipe.average_from:
+            for name in "coef", "total", "clock":
+                getattr(fresh.walk, name)[:] = getattr(earlier.walk, name)
+        return fresh
+
     def update(self, learner: Any, block: Block, seed: int, threads: int) -> np.ndarray:
         order = seed if self.given["shuffle"] else None
         if not self.named:
             learner.learn(MemorySource([block], threads), self.online_penalty, order)
             return learner.raw_coef()[0]
-        if np.count_nonzero(block.weights) < block.size:
-            block = Block.of(block.rows, block.targets, np.maximum(block.weights, WEIGHTLESS))
-        return learner.update(block, order, threads)
+        return learner.update(_without_zero_weights(block), order, threads)
 
     @property
     def _by_epochs(self) -> bool:
@@ -184,6 +202,12 @@ class Trainer:
                 "average": given["average"] or not self.l1_ratio,
             }
         return LinearSettings(**chosen)
+
+
+def _without_zero_weights(block: Block) -> Block:
+    if not has_zeros(block.weights):
+        return block
+    return Block.of(block.rows, block.targets, np.maximum(block.weights, WEIGHTLESS))
 
 
 def plain_model(layout: Layout, coef: np.ndarray, summary: Any = None) -> LinearModel:

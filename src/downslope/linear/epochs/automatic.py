@@ -40,7 +40,9 @@ class Terrain(NamedTuple):
         return cls(math.sqrt(energy), energy / (2 * cost)) if cost > 0 and energy > 0 else cls(1.0, 1.0)
 
 
-def balanced_factors(problem: Problem, root_l2: np.ndarray, terrain: Terrain, standardize: bool) -> np.ndarray:
+def balanced_factors(
+    problem: Problem, root_l2: np.ndarray, terrain: Terrain, standardize: bool
+) -> np.ndarray:
     """Factors that bring every column to a size near 1. `root_l2` squared is L2 on raw coefficients."""
     layout, scaling = problem.layout, problem.scaling
     factor, sparse = problem.to_raw.copy(), slice(layout.width - layout.sparse, layout.width)

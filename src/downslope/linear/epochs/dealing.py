@@ -21,6 +21,7 @@ from downslope.runtime.intrinsics import scramble
 COPIED_CELLS = 1 << 21  # in a hand that is gathered
 SHARED_CELLS = 1 << 24  # in a hand that is read in place: some hundredths of a second
 SHARED_ROWS = 1 << 16
+FEW_CELLS = 1 << 18  # a chunk this small is one hand, with no dealer
 RUNS = 1024  # in a hand, at least
 MOST_BLOCKS = 64  # that one hand draws on, or a long file would cost time in the square of its length
 
@@ -100,8 +101,12 @@ def dealer_for(
     return InPlace(gather([every_row(block) for block in source], coordinates), seed, cost)
 
 
-def every_row(block: Block) -> Hand:
-    return Hand(block, _in_order(block, 0, 1))
+def every_row(block: Block, seed: int | None = None, epoch: int = 0) -> Hand:
+    """A whole block as one hand, shuffled if there is a seed."""
+    order = _in_order(block, 0, 1)
+    if seed is not None:
+        _shuffle(order, _key(seed, epoch, -1))
+    return Hand(block, order)
 
 
 def gather(pieces: list[Hand], coordinates: Coordinates) -> Block:
@@ -131,27 +136,35 @@ def gather(pieces: list[Hand], coordinates: Coordinates) -> Block:
     return into
 
 
-def _key(seed: int, epoch: int, place: int) -> np.uint64:
-    return np.uint64(hash((seed, epoch, 2 * place)) % 2**64)  # hash(-1) is hash(-2)
+def _key(seed: int, epoch: int, place: int) -> int:
+    return hash((seed, epoch, 2 * place))  # hash(-1) is hash(-2)
 
 
 def _in_order(block: Block, hand: int, hands: int) -> np.ndarray:
     start, stop = block.size * hand // hands, block.size * (hand + 1) // hands
     order, weights = np.arange(start, stop, dtype=np.uint32), block.weights[start:stop]
-    return order if np.count_nonzero(weights) == len(order) else order[weights != 0]
+    return order[weights != 0] if has_zeros(weights) else order
 
 
-def _drawn(block: Block, hand: int, hands: int, run: int, key: np.uint64) -> np.ndarray:
+def _drawn(block: Block, hand: int, hands: int, run: int, key: int) -> np.ndarray:
     picks = np.empty(block.size // hands + run + 1, np.uint32)
     return picks[: _draw(block.weights, hand, hands, run, key, picks)]
 
 
 @lean_kernel
-def _draw(weights: np.ndarray, hand: int, hands: int, run: int, key: np.uint64, picks: np.ndarray) -> int:
+def has_zeros(weights: np.ndarray) -> bool:
+    found = False
+    for i in range(len(weights)):
+        found |= weights[i] == 0
+    return found
+
+
+@lean_kernel
+def _draw(weights: np.ndarray, hand: int, hands: int, run: int, key: int, picks: np.ndarray) -> int:
     """Every stretch of `hands` runs gives one run to each hand, starting from a random one."""
     count, size = 0, len(weights)
     for stretch in range(size // (hands * run) + 1):
-        turn = np.intp(scramble(key + np.uint64(stretch)) >> np.uint64(33))
+        turn = np.intp(scramble(np.uint64(key) + np.uint64(stretch)) >> np.uint64(33))
         first = (stretch * hands + (hand + turn) % hands) * run
         for i in range(np.uint64(first), np.uint64(min(int(first) + run, size))):
             picks[np.uint64(count)] = i
@@ -160,9 +173,9 @@ def _draw(weights: np.ndarray, hand: int, hands: int, run: int, key: np.uint64, 
 
 
 @lean_kernel
-def _shuffle(order: np.ndarray, key: np.uint64) -> None:
+def _shuffle(order: np.ndarray, key: int) -> None:
     for i in range(np.uint64(1), np.uint64(len(order))):
-        j = (scramble(key + i) >> np.uint64(32)) * (i + np.uint64(1)) >> np.uint64(32)
+        j = (scramble(np.uint64(key) + i) >> np.uint64(32)) * (i + np.uint64(1)) >> np.uint64(32)
         order[i], order[j] = order[j], order[i]
 
 

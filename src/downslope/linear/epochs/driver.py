@@ -92,7 +92,7 @@ class Driver:
         if plan.margin is None or not self._plateau.reached(merit, plan.margin(merit)):
             return False
         quiet = self._stage_merits[-QUIET_STAGES] - self._plateau.best <= plan.margin(merit)
-        if self.descent.rate <= plan.least_rate or (plan.until_quiet and quiet):
+        if self.descent.rate <= plan.least_rate or (plan.until_quiet and plan.may_stop and quiet):
             return plan.may_stop
         self._stage_merits.append(self._plateau.best)
         self.descent.schedule = self.descent.schedule.slowed(ADAPTIVE_DIVISOR)

@@ -96,6 +96,23 @@ def constant_loss(loss: Loss, targets: np.ndarray, weights: np.ndarray, score: f
     return total
 
 
+def all_finite(values: np.ndarray) -> bool:
+    """For float32 or float64. It makes no copy of a contiguous array, and starts in under a microsecond."""
+    if values.dtype.char not in "fd" or not values.dtype.isnative:
+        return bool(np.isfinite(values).all())
+    flat = values.ravel("K")
+    flat.setflags(write=False)
+    return _is_finite(flat)
+
+
+@lean_kernel
+def _is_finite(values: np.ndarray) -> bool:
+    finite = True
+    for i in range(len(values)):
+        finite &= abs(values[i]) < np.inf
+    return finite
+
+
 @inlined
 def _score(walk: Walk, block: Block, i: Index) -> float:
     """Put a row's scores in `walk.slopes`, and return their sum."""

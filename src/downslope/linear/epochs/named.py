@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from downslope.data.blocks import Block
-from downslope.linear.epochs.dealing import InPlace
+from downslope.linear.epochs.dealing import FEW_CELLS, InPlace, every_row
 from downslope.linear.epochs.descent import Descent
 from downslope.linear.epochs.driver import (
     WORST_RATIO,
@@ -19,7 +19,7 @@ from downslope.linear.epochs.driver import (
     Standing,
     can_run_away,
 )
-from downslope.linear.epochs.kernel import Tally, constant_loss, summed_loss
+from downslope.linear.epochs.kernel import Tally, all_finite, constant_loss, summed_loss
 from downslope.linear.epochs.rowwise import FREE, PA1, PA2, PENALTY, Rowwise
 from downslope.linear.epochs.walk import TRAVEL, UPDATES, Walk
 from downslope.parts.fits import History
@@ -79,7 +79,8 @@ class NamedSteps:
         epochs = partial(descent.epoch, InPlace(block, seed), threads=threads)
         ending = driver.run(epochs, lambda tally: self._judge(tally, validation, len(history) + 1))
         if ending != "interrupted":
-            self._check_size(driver.chosen.coef, block, max(history.columns["loss"]), len(history))
+            worst = max(history.columns["loss"])
+            self._check_size(driver.chosen.coef, block, block.weights.sum(), worst, len(history))
         return driver.chosen.coef[0], history, ending
 
     def update(self, block: Block, seed: int | None, threads: int) -> np.ndarray:
@@ -88,9 +89,13 @@ class NamedSteps:
         if self.method.has_l1:  # scikit-learn's balance of L1 penalty starts afresh with each call
             self.method.paid[:], self.walk.clock[TRAVEL] = 0, 0
         descent = Descent(self.recipe.loss, self.method, self.walk, self.schedule)
-        tally = descent.epoch(InPlace(block, seed), int(self.walk.clock[UPDATES]), threads)
+        number = int(self.walk.clock[UPDATES])
+        if block.rows.cells < FEW_CELLS:
+            tally = descent.learn(every_row(block, seed, number))
+        else:
+            tally = descent.epoch(InPlace(block, seed), number, threads)
         coef = self._finite_result(tally, 1)
-        self._check_size(coef, block, tally.loss / tally.weight, 1)
+        self._check_size(coef, block, tally.weight, tally.loss / tally.weight, 1)
         return coef[0]
 
     def _expect(self, block: Block) -> None:
@@ -131,16 +136,18 @@ class NamedSteps:
 
     def _finite_result(self, tally: Tally, epoch: int) -> np.ndarray:
         coef = self.walk.result()
-        if not (math.isfinite(tally.scores) and np.isfinite(coef).all()):
+        if not (math.isfinite(tally.scores) and all_finite(coef)):
             raise self._diverged(f"Floating-point under-/overflow occurred at epoch #{epoch}.")
         return coef
 
-    def _check_size(self, coef: np.ndarray, block: Block, worst_loss: float, epoch: int) -> None:
+    def _check_size(
+        self, coef: np.ndarray, block: Block, weight: float, worst_loss: float, epoch: int
+    ) -> None:
         """Early epochs may be wild and recover, so only the final model counts."""
         loss = self.recipe.loss
         if not can_run_away(loss):
             return
-        zero_loss, weight = constant_loss(loss, block.targets, block.weights, 0.0), block.weights.sum()
+        zero_loss = constant_loss(loss, block.targets, block.weights, 0.0)
         self._zero_loss, self._weight = self._zero_loss + zero_loss, self._weight + weight
         baseline = max(zero_loss / weight, self._zero_loss / self._weight)
         if baseline > 0 and not worst_loss <= 2 * baseline:

@@ -18,12 +18,14 @@ from downslope.linear.epochs.walk import (
     damping,
     entries,
     inlined,
+    lean_kernel,
     tick,
 )
 from downslope.parts.penalties import shrink
 from downslope.parts.rows import Rows
 from downslope.parts.schedules import Schedule
 
+NO_CENTRE = np.empty(0)
 JUMP = 8.0  # a column this many times larger than before is new ground, where its coefficient is untested
 
 
@@ -43,11 +45,6 @@ class Normalised(NamedTuple):
         return cls(
             np.zeros(walk.coef.shape), np.zeros(walk.coef.shape), units, marks, np.zeros(len(units)), damped
         )
-
-    def result(self, walk: Walk) -> np.ndarray:
-        """The average of each coefficient since its column first said anything."""
-        mass = walk.clock[MASS] - self.born
-        return np.divide(walk.total, mass, out=walk.coef.copy(), where=mass > 0)
 
     def prepare(self, walk: Walk, rows: Rows, i: int) -> None:
         for entry in entries(rows, i):
@@ -92,6 +89,30 @@ class Normalised(NamedTuple):
     def settle(self, walk: Walk, schedule: Schedule) -> None:
         for j in range(np.uint64(walk.dense), np.uint64(walk.coef.shape[1] - 1)):
             _catch_up(self, walk, j)
+
+
+def averaged(walk: Walk, method: Normalised, centre: np.ndarray = NO_CENTRE) -> np.ndarray:
+    """Each coefficient's average since its column first said anything. A `centre` is taken back out."""
+    coef = np.empty(walk.coef.shape)
+    _average(walk.coef, walk.total, walk.clock, method.born, centre, coef)
+    return coef
+
+
+@lean_kernel
+def _average(
+    latest: np.ndarray,
+    total: np.ndarray,
+    clock: np.ndarray,
+    born: np.ndarray,
+    centre: np.ndarray,
+    coef: np.ndarray,
+) -> None:
+    for k in range(len(coef)):
+        for j in range(len(born)):
+            mass = clock[MASS] - born[j]
+            coef[k, j] = total[k, j] / mass if mass > 0 else latest[k, j]
+        for j in range(len(centre)):
+            coef[k, -1] -= coef[k, j] * centre[j]
 
 
 @inlined

@@ -67,12 +67,22 @@ class RunningScales:
         Returns the chunk's cells, and if any number jumped, each one's old spread over its new one.
         """
         cells = self.fresh_rows = 0
-        for block in source:
-            if rows := int(np.count_nonzero(block.weights)):
-                self.weight, self.rows = self.weight + float(block.weights.sum()), self.rows + rows
+        for position in range(len(source)):
+            block = source[position]
+            weight, rows = _weigh(block.weights)
+            if rows:
+                self.weight, self.rows = self.weight + weight, self.rows + rows
                 _observe(block, self.weight_factor, self._starts, self.moments, self.sums)
                 cells, self.fresh_rows = cells + block.rows.cells + 2 * rows, self.fresh_rows + rows
         return cells, self.moments[JUMPS, :-1] if _merge(self.moments, units, centred) else None
+
+
+@lean_kernel
+def _weigh(weights: np.ndarray) -> tuple[float, int]:
+    weight, rows = 0.0, 0
+    for i in range(len(weights)):
+        weight, rows = weight + weights[i], rows + (weights[i] != 0)
+    return weight, rows
 
 
 @lean_kernel

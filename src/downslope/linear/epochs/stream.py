@@ -9,9 +9,9 @@ from downslope.data.blocks import Block
 from downslope.data.layout import Layout
 from downslope.data.sources import Source
 from downslope.linear.epochs.coordinates import Coordinates, about
-from downslope.linear.epochs.dealing import dealer_for
+from downslope.linear.epochs.dealing import FEW_CELLS, Hand, dealer_for, every_row, gather
 from downslope.linear.epochs.descent import Descent
-from downslope.linear.epochs.normalised import Normalised
+from downslope.linear.epochs.normalised import Normalised, averaged
 from downslope.linear.epochs.running import RunningScales, recentre
 from downslope.linear.epochs.walk import MASS, UPDATES, Walk
 from downslope.linear.kernels import scores_of
@@ -73,11 +73,15 @@ class Stream:
         if self._owes_energy:
             self._recall_energy(source)
         self._penalise(penalty)
-        coordinates = self.coordinates._replace(weight_factor=self.scales.weight_factor)
-        dealer = dealer_for(source, coordinates, seed, cells, len(walk.coef))
+        coordinates = Coordinates(*self.coordinates[:-1], self.scales.weight_factor)
         self.rate = rate or RATE * self._score_unit()
         descent = Descent(self.loss, method, walk, Schedule(self.rate))
-        tally = descent.epoch(dealer, int(walk.clock[UPDATES]), source.threads)
+        if cells < FEW_CELLS and len(source) == 1:
+            block = gather([every_row(source[0], seed, self.rows)], coordinates)
+            tally = descent.learn(Hand(block, np.arange(block.size, dtype=np.uint32)))
+        else:
+            dealer = dealer_for(source, coordinates, seed, cells, len(walk.coef))
+            tally = descent.epoch(dealer, self.rows, source.threads)
         if not math.isfinite(tally.scores + tally.loss):
             raise DownslopeError("The online steps overflowed. Scale down any numbers beyond about 1e70.")
         return tally.loss / tally.weight
@@ -88,13 +92,11 @@ class Stream:
 
     def raw_coef(self) -> np.ndarray:
         """Shape (outputs, width + 1), with the intercept of uncentred columns last."""
-        coef, centre = self.method.result(self.walk), self.coordinates.centre
-        coef[:, -1] -= (coef[:, : len(centre)] * centre).sum(axis=1)
-        return coef
+        return averaged(self.walk, self.method, self.coordinates.centre)
 
     def model(self) -> LinearModel:
         scaling = Scaling(*self.scales.mean_and_spread(), self.rows, self.rows, 0, *self.scales.target)
-        coef, centre = self.method.result(self.walk).T, self.coordinates.centre.copy()
+        coef, centre = averaged(self.walk, self.method).T, self.coordinates.centre.copy()
         return LinearModel.fitted(self.layout, coef, centre, scaling)
 
     def widen(self, layout: Layout, places: np.ndarray) -> None:
@@ -115,7 +117,7 @@ class Stream:
     def add_classes(self, goal: Goal, places: np.ndarray) -> None:
         """Take on more classes. Old class k becomes class `places[k]`. The average starts again."""
         walk, method = self.walk, self.method
-        known, energy = method.result(walk), method.energy
+        known, energy = averaged(walk, method), method.energy
         if len(known) == 1:  # one score stood for two classes
             known = np.vstack([-known, known]) / (2 if goal.link == "softmax" else 1)
             energy = np.vstack([energy, energy])
@@ -181,7 +183,7 @@ class Stream:
         `jumps` holds each number's old spread over its new one, or 1. The new rows decide between keeping
         a coefficient and shrinking it by that ratio.
         """
-        walk, coef = self.walk, self.method.result(self.walk)
+        walk, coef = self.walk, averaged(self.walk, self.method)
         jumped = np.flatnonzero(jumps < 1)
         shrunk = coef.copy()
         shrunk[:, jumped] *= jumps[jumped]
