@@ -1,13 +1,17 @@
 """`LinearRegressor` and `LinearClassifier`."""
 
 import copy
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from sklearn.utils.metaestimators import available_if
 
+from downslope.data.targets import check_classes
 from downslope.estimators.base import Classifier, Regressor, TableEstimator
 from downslope.linear.fitting import fit_path
+from downslope.parts.links import has_probabilities
 from downslope.runtime.checks import check_flag, check_number
 from downslope.runtime.errors import DownslopeError
 from downslope.runtime.threads import thread_count
@@ -258,3 +262,12 @@ class LinearClassifier(LinearEstimator, Classifier):
     ) -> Self:
         """Learn from one more raw chunk by the online rule. Labels may come late: `classes` is optional."""
         return self._partial_fit(X, y, classes, sample_weight, offset)
+
+    @available_if(lambda self: has_probabilities(self.loss))
+    def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
+        """Shape (rows, classes), in the order of `classes_`. A stream may have shown only one so far."""
+        return super().predict_proba(X, offset)[:, : len(self.classes_)]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        check_classes(self._model.target.name, self.classes_)
+        super().save(path)

@@ -16,6 +16,7 @@ from downslope.parts.rules import Adaptive, Rule
 
 SAMPLE_ROWS = 4000
 POWER_STEPS = 8
+ENOUGH_UPDATES, UPDATES_PER_COLUMN = 300, 10  # in an epoch
 CAUTION = 0.5  # the share of the largest safe step that a noisy gradient gets
 ADAGRAD_HEAD_START = 16.0  # its steps shrink as 1 / sqrt(updates), so it starts higher
 UNEVEN = 30.0  # sparse columns whose sizes differ by less than this share one scale
@@ -70,6 +71,8 @@ def first_rate(problem: Problem, coordinates: Coordinates, terrain: Terrain, rul
     mean = scaling.mean - np.pad(coordinates.centre, (0, len(scaling.mean) - problem.dense))
     sizes = np.append(np.hypot(scaling.spread, mean), 1) * coordinates.factor
     noise = float(sizes @ sizes) / size if size < problem.rows else 0.0
+    # With rows to spare, smaller steps still arrive in the first epoch, and leave less noise there.
+    noise *= math.sqrt(max(problem.rows / (size * (ENOUGH_UPDATES + UPDATES_PER_COLUMN * len(sizes))), 1))
     if size == 1 and noise and not isinstance(rule, Adaptive) and rule.decay == 0:
         return CAUTION / (terrain.curvature * max(noise, 1))
     sample = problem if size >= problem.rows else problem.thinned(SAMPLE_ROWS)

@@ -130,7 +130,7 @@ def _catch_up(method: Batched, walk: Walk, j: Index) -> None:
     missed = walk.clock[UPDATES] - method.marks[j, UPDATES]
     if missed == 0:
         return
-    memory, rule = method.memory, at_update(method.rule, walk.clock[UPDATES])
+    memory, rule = method.memory, at_update(method.rule, method.marks[j, UPDATES] + 1)
     travel, mass = walk.clock[TRAVEL] - method.marks[j, TRAVEL], walk.clock[MASS] - method.marks[j, MASS]
     for k in range(len(walk.coef)):
         length = travel * gain(rule, memory[ENERGY, k, j])

@@ -54,6 +54,8 @@ class Stream:
         mass = rows**3 / 3
         self.walk.clock[[UPDATES, MASS]] = self.method.marks[:] = rows, mass
         self.walk.total[:] = self.walk.coef * mass
+        if self.scales.recalled_rows:  # now, before new rows make new levels look well known
+            self.method.energy[:] = self._mean_squares()
         self._owes_energy = True
 
     def learn(
@@ -196,11 +198,15 @@ class Stream:
     def _recall_energy(self, source: Source[Block]) -> None:
         """The squared gradients that a resumed model would have summed, judged from the first new rows."""
         _, energy, weight = self._loss_and_energy(source, self.walk.coef)
+        if not self.scales.recalled_rows:
+            self.method.energy[:] = self._mean_squares()
+        self.method.energy[:] *= self.rows * energy / (weight * len(self.walk.coef))
+        self._owes_energy = False
+
+    def _mean_squares(self) -> np.ndarray:
         mean, spread = self.scales.mean_and_spread()
         mean[: self.walk.dense] -= self.coordinates.centre
-        squares = np.append(mean * mean + spread * spread, 1)
-        self.method.energy[:] = self.rows * energy / (weight * len(self.walk.coef)) * squares
-        self._owes_energy = False
+        return np.append(mean * mean + spread * spread, 1)
 
 
 def _by_column(walk: Walk, method: Normalised) -> tuple[np.ndarray, ...]:
