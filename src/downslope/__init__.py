@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from downslope.runtime.errors import DownslopeWarning as DownslopeWarning
     from downslope.training.model import Model as Model
     from downslope.training.model_file import load as load
+    from downslope.training.runs import Interrupted as Interrupted
     from downslope.training.train import train as train
 
 # Each name is imported on first use, so that the command line starts quickly.
@@ -27,6 +28,7 @@ _HOMES = {
     "DownslopeWarning": "runtime.errors",
     "LinearClassifier": "estimators.linear",
     "LinearRegressor": "estimators.linear",
+    "Interrupted": "training.runs",
     "Model": "training.model",
     "ReadOptions": "data.reading.options",
     "SGDClassifier": "estimators.sgd",

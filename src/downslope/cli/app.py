@@ -1,5 +1,7 @@
 """The entry point. Commands import what they need when they run, so that `--help` is instant."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -49,6 +51,7 @@ def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label may not fit the terminal's encoding
+    atexit.register(gc.freeze)  # a last search for cycles among all of Numba takes a tenth of a second
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DownslopeWarning)  # commands show these as notes

@@ -2,13 +2,19 @@
 
 from downslope.cli.options import Files, Json, ModelPath, with_options
 from downslope.cli.reading_options import reading_options
-from downslope.cli.resources import Threads
+from downslope.cli.resources import Cluster, Memory, Threads
 from downslope.data.reading.options import ReadOptions
 
 
 @with_options(reading=reading_options)
 def evaluate(
-    model_path: ModelPath, files: Files, reading: ReadOptions, threads: Threads = None, as_json: Json = False
+    model_path: ModelPath,
+    files: Files,
+    reading: ReadOptions,
+    threads: Threads = None,
+    memory: Memory = None,
+    cluster: Cluster = None,
+    as_json: Json = False,
 ) -> None:
     """Score a model on a table that holds its target."""
     from downslope.cli.model_view import show_scores
@@ -19,7 +25,7 @@ def evaluate(
     model = load(model_path)
     model.threads = threads or model.threads
     with showing_progress():
-        scores, notes = applying.evaluate(model, files, reading)
+        scores, notes = applying.evaluate(model, files, reading, memory, cluster)
     if as_json:
         print_json({**scores, "notes": notes})
         return

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from downslope.cli.resources import Memory, Threads
+from downslope.cli.resources import Cluster, Memory, Threads
 from downslope.runtime.errors import DownslopeError
 
 Files = Annotated[
@@ -18,6 +18,7 @@ Files = Annotated[
 ]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file that train wrote.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
+RUN_OPTIONS = "client", "init", "checkpoint", "resume"
 Command = Callable[..., None]
 
 
@@ -42,11 +43,12 @@ def training_options(
     seed: Annotated[int, Option(metavar="N", min=0, help="For every random choice.")] = 0,
     threads: Threads = None,
     memory: Memory = None,
+    cluster: Cluster = None,
 ) -> dict[str, Any]:
     """The keyword arguments of `downslope.train`."""
     given = {"target": target, "drop": drop or (), "task": task, "weight": weight, "offset": offset}
     given |= {"exposure": exposure, "model": model, "seed": seed, "threads": threads}  # type: ignore[dict-item]
-    splitting = {"group": group, "time": time, "ordered": ordered, "memory": memory}
+    splitting = {"group": group, "time": time, "ordered": ordered, "memory": memory, "client": cluster}
     return given | splitting | dict(map(parse_setting, settings or ()))
 
 
@@ -103,7 +105,7 @@ def parse_setting(text: str) -> tuple[str, Any]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise DownslopeError(f'--set takes NAME=VALUE, such as alpha=0.1, not "{text}".')
-    if name in ("data", "reading", "folds", "runs", "test", "budget", "trials", "metric"):
+    if name in ("data", "reading", "folds", "runs", "test", "budget", "trials", "metric", *RUN_OPTIONS):
         raise DownslopeError(f'A model has no setting "{name}".')
     if value.lower() in (words := {"true": True, "false": False, "none": None}):
         return name, words[value.lower()]

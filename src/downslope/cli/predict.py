@@ -1,8 +1,8 @@
 """`downslope predict`."""
 
-import shutil
-import sys
-import tempfile
+import contextlib
+import functools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +10,7 @@ from typer import Option
 
 from downslope.cli.options import Files, Json, ModelPath, check_output, with_options
 from downslope.cli.reading_options import reading_options
-from downslope.cli.resources import Threads
+from downslope.cli.resources import Cluster, Memory, Threads
 from downslope.data.reading.options import ReadOptions
 
 
@@ -26,6 +26,8 @@ def predict(
         ),
     ] = None,
     threads: Threads = None,
+    memory: Memory = None,
+    cluster: Cluster = None,
     as_json: Json = False,
 ) -> None:
     """Write a prediction for each row, in order, with class probabilities."""
@@ -40,20 +42,19 @@ def predict(
         check_output(output, [model_path, *files])
     model = load(model_path)
     model.threads = threads or model.threads
+    predicted = functools.partial(predict_files, model, files, reading, memory=memory, client=cluster)
     if as_json and not output:
-        table, notes = predict_files(model, files, reading, lambda batches: pl.concat(list(batches)))
+        table, notes = predicted(lambda batches: pl.concat(list(batches)))
         print_json({"rows": table.height, "notes": notes, **table.to_dict(as_series=False)})
         return
-    # Standard output gets all rows or none, like a file, so they gather in a temporary one first.
-    with tempfile.TemporaryDirectory(prefix="downslope-") as folder:
-        destination = output or Path(folder) / "predictions.csv"
-        with showing_progress():
-            rows, notes = predict_files(
-                model, files, reading, lambda batches: write_table(batches, destination)
-            )
-        if not output:
-            with destination.open("rb") as predictions:
-                shutil.copyfileobj(predictions, sys.stdout.buffer)
+    with contextlib.ExitStack() as display:
+        display.enter_context(showing_progress())
+
+        def then_quiet(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+            yield from batches
+            display.close()  # the predictions may be about to go to the same terminal
+
+        rows, notes = predicted(lambda batches: write_table(then_quiet(batches), output))
     if as_json:
         print_json({"rows": rows, "output": str(output), "notes": notes})
         return

@@ -1,9 +1,9 @@
 """The flags that bound a run. Polars sizes its pool on import, so they act as soon as they are parsed."""
 
 import os
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from downslope.runtime.memory import affordable_threads, parse_size
 
@@ -25,6 +25,23 @@ def _check_memory(memory: str | None) -> str | None:
     return memory
 
 
+def _connect(context: Context, address: str | None) -> Any:
+    """The command is given a client in place of the address."""
+    if address is None:
+        return None
+    from downslope.training.cluster.connection import connect
+
+    return context.with_resource(connect(address))
+
+
+Cluster = Annotated[
+    str | None,
+    Option(
+        metavar="ADDRESS",
+        callback=_connect,
+        help="A Dask scheduler that you trust, whose workers see the files.",
+    ),
+]
 Threads = Annotated[
     int | None, Option(metavar="N", min=1, callback=_bound_polars, help="By default, all usable cores.")
 ]

@@ -38,11 +38,13 @@ class Draft(NamedTuple):
     others: dict[str, Coded | pl.Series]
 
     @classmethod
-    def of(cls, frame: pl.DataFrame, as_labels: Collection[str] = ()) -> tuple["Draft", list[Summary]]:
+    def of(
+        cls, frame: pl.DataFrame, as_labels: Collection[str] = (), left_out: Collection[str] = ()
+    ) -> tuple["Draft", list[Summary]]:
         numbers: dict[str, np.ndarray] = {}
         others: dict[str, Coded | pl.Series] = {}
         summaries = []
-        for cells in frame:
+        for cells in (cells for cells in frame if cells.name not in left_out):
             name, form = cells.name, "label" if cells.name in as_labels else form_of(cells)
             if form == "label":
                 coded = others[name] = Coded.of(cells)

@@ -179,8 +179,8 @@ def weighted_rows(source: Source[Block]) -> int:
 
 def sample_of(source: Source[Block], rows: int, most_rows: int, most_cells: float = math.inf) -> Block:
     """At most about that much of a source with `rows` weighted rows, as one block in memory."""
-    first = source[0]
-    most_rows = max(min(most_rows, int(min(most_cells * first.size / max(first.rows.cells, 1), 1e18))), 100)
+    size, cells = source.total(lambda block: (block.size, block.rows.cells))
+    most_rows = max(min(most_rows, int(min(most_cells * size / max(cells, 1), 1e18))), 100)
     return Block.stacked(list(splits.sample(source, max(1, math.ceil(rows / most_rows)), seed=0x5A)))
 
 

@@ -113,6 +113,17 @@ def total_in_order(
     return fold(work, items, merged, None, threads)
 
 
+def grouped(sizes: Sequence[int], wanted: int) -> list[range]:
+    """Runs of neighbours that each reach the wanted size, but for the last."""
+    groups, start, size = [], 0, 0
+    for position, own in enumerate(sizes, 1):
+        size += own
+        if size >= wanted or position == len(sizes):
+            groups.append(range(start, position))
+            start, size = position, 0
+    return groups
+
+
 def add(total: Any, more: Any) -> Any:
     """Add numbers, join lists, and add tuples field by field. Arrays are added into `total`."""
     if isinstance(total, tuple):

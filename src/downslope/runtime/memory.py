@@ -11,7 +11,7 @@ LIBRARIES = 450 * MB  # Python, NumPy, Polars and Numba, with room to compile a 
 SAFE_SHARE = 0.6  # of the free memory, when the user sets no limit
 WORKSPACE_SHARE = 0.25
 BYTES_PER_THREAD = 64 * MB
-SMALLEST_BATCH, LARGEST_BATCH = 1 << 16, 8 * MB
+SMALLEST_BATCH, LARGEST_BATCH = 1 << 16, 30 * MB  # Polars shares out larger batches better among threads
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?)b?|b)", re.IGNORECASE)
 
 

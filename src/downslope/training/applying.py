@@ -1,164 +1,188 @@
 """A model applied to files and frames, batch by batch: predictions and scores."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
 
 from downslope.data.blocks import Block
 from downslope.data.frame_encoding import FrameEncoder
-from downslope.data.inputs import as_frame
-from downslope.data.reading import Kind, ReadOptions, Table, find_inputs, is_libsvm, open_table, type_frame
-from downslope.data.sources import MemorySource
+from downslope.data.reading import ReadOptions
+from downslope.data.sources import MemorySource, Source
+from downslope.data.store import Family, Store
+from downslope.data.stored_source import StoredSource
 from downslope.parts import links
-from downslope.runtime import progress
+from downslope.parts.rows import Rows
 from downslope.runtime.errors import DownslopeError
-from downslope.training import sparse_files
+from downslope.runtime.memory import MB, Budget
 from downslope.training.metrics import Metrics, Tally
 from downslope.training.model import Model
+from downslope.training.origins import LABEL, Batch, Encodes, Purpose, open_origin
 from downslope.training.roles import block_of, offsets_of, skipped_note, with_target
-from downslope.training.tables import paths_of
+from downslope.training.tables import is_for_cluster
 
 Result = TypeVar("Result")
+
+BATCH_BYTES = 16 * MB
+MOST_SCORES = 1 << 21  # at a time, since many classes make a row's answer far larger than the row
+
+
+class Scored(NamedTuple):
+    """They merge, from batch to batch and from machine to machine."""
+
+    skipped: int  # rows with no target
+    tally: Tally | None = None
+
+    def merged(self, other: "Scored") -> "Scored":
+        both = self.tally.merged(other.tally) if self.tally and other.tally else self.tally or other.tally
+        return Scored(self.skipped + other.skipped, both)
 
 
 def predict_files(
     model: Model,
-    paths: Sequence[Any],
-    reading: ReadOptions,
+    data: Any,
+    reading: ReadOptions | None,
     consume: Callable[[Iterator[pl.DataFrame]], Result],
+    memory: str | int | None = None,
+    client: Any = None,
 ) -> tuple[Result, list[str]]:
     """Hand `consume` the predictions, one row per input row, and return its result and notes for the user."""
-    paths = find_inputs(paths)
-    if is_libsvm(paths[0]):
-        batches = sparse_files.libsvm_batches(paths, _unnamed_width(model))
-        return consume(_prediction_table(model, model.scores(matrix)) for _, matrix in batches), []
-    table, columns = _open(model, paths, reading, labelled=False)
+    purpose = Purpose.of(model, reading, labelled=False)
+    if is_for_cluster(data, client):
+        from downslope.training.cluster.applying import predict_on_cluster
 
-    def predictions(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        for batch, row_numbers in _numbered(batches, "Predicting"):
-            if isinstance(model.encoder, FrameEncoder):
-                rows = model.encoder.encode_typed(batch, row_numbers)
-            else:
-                rows = model.encoder.encode(batch)
-            yield _prediction_table(
-                model, model.scores_of(rows, offsets_of(batch, model.target, row_numbers))
-            )
-
-    return table.read(lambda batches: consume(predictions(batches)), columns), list(table.notes)
+        return predict_on_cluster(model, data, purpose, consume, memory, client)
+    origin = open_origin(data, purpose)
+    result = origin.read(
+        lambda batches: consume(predictions(model, batches)), _batch_bytes(memory), "Predicting"
+    )
+    return result, list(origin.reading.notes)
 
 
-def read_whole(model: Model, path: Any) -> Any:
-    files = find_inputs([path])
-    if is_libsvm(files[0]):
-        from scipy.sparse import vstack
-
-        return vstack(
-            [matrix for _, matrix in sparse_files.libsvm_batches(files, _unnamed_width(model))], "csr"
-        )
-    table, columns = _open(model, files, ReadOptions(), labelled=False)
-    return table.frame(columns)
-
-
-def evaluate(model: Model, data: Any, reading: ReadOptions | None = None) -> tuple[Metrics, list[str]]:
+def evaluate(
+    model: Model,
+    data: Any,
+    reading: ReadOptions | None = None,
+    memory: str | int | None = None,
+    client: Any = None,
+) -> tuple[Metrics, list[str]]:
     """The scores, and notes for the user."""
-    paths, target, encoder = paths_of(data), model.target, model.encoder
-    if paths is not None and is_libsvm((paths := find_inputs(paths))[0]):
-        batches = sparse_files.libsvm_batches(paths, _unnamed_width(model))
-        return _scores(model, (Block.of(encoder.encode(X), target.encode(y)) for y, X in batches)), []
-    if not isinstance(encoder, FrameEncoder):
-        raise DownslopeError(
-            "This model was fitted on unnamed columns, so it cannot find a target in a table."
-        )
-    skipped = 0
+    purpose = Purpose.of(model, reading, labelled=True)
+    if is_for_cluster(data, client):
+        from downslope.training.cluster.applying import score_on_cluster
 
-    def blocks(batches: Iterable[pl.DataFrame]) -> Iterator[Block]:
-        nonlocal skipped
-        skipped = 0
-        for batch, row_numbers in _numbered(batches, "Scoring"):
-            labelled, kept = with_target(batch, target.name)
-            skipped += batch.height - labelled.height
-            yield block_of(
-                encoder.encode_typed(labelled, row_numbers[kept]), labelled, target, row_numbers[kept]
-            )
-
-    if paths is None:
-        frame = as_frame(data)
-        expected = _expected(model, labelled=True)
-        encoder.require(frame.columns, "The data")
-        if target.name not in frame.columns:
-            raise DownslopeError(f'The data has no column "{target.name}", which is the model\'s target.')
-        frame = frame[[name for name in frame.columns if name in expected or name == target.name]]
-        metrics, notes = _scores(model, blocks([type_frame(frame, expected, encoder.hints)[0]])), []
+        total, notes = score_on_cluster(model, data, purpose, memory, client)
     else:
-        table, columns = _open(model, paths, reading or ReadOptions(), labelled=True)
-        metrics, notes = (
-            table.read(lambda batches: _scores(model, blocks(batches)), columns),
-            list(table.notes),
+        origin = open_origin(data, purpose)
+        total = origin.read(lambda batches: scored(model, batches), _batch_bytes(memory), "Scoring")
+        notes = list(origin.reading.notes)
+    if total.tally is None or not total.tally.rows:
+        raise _no_target(model)
+    return total.tally.metrics(model.fit.goal), notes + skipped_note(total.skipped, model.target.name)
+
+
+def over_rows(
+    model: Model, data: Any, work: Callable[[Rows, np.ndarray | None], np.ndarray], offsets: bool
+) -> np.ndarray:
+    """`work(rows, offsets)` for each batch of a file or lazy frame, joined. Only the results are held."""
+
+    def joined(batches: Iterator[Batch]) -> np.ndarray:
+        return np.concatenate([work(*encoded) for encoded in _encoded(model, batches, offsets)])
+
+    return open_origin(data, Purpose.of(model, None, labelled=False)).read(joined, BATCH_BYTES, "Predicting")
+
+
+def labelled_source(
+    model: Encodes, data: Any, reading: ReadOptions | None, threads: int
+) -> tuple[Source[Block], list[str]]:
+    """Another table's rows in the encoding of a model or dataset, and notes for the user."""
+    origin, store = open_origin(data, Purpose.of(model, reading, labelled=True)), Store(Budget.of(None))
+
+    def kept(batches: Iterator[Batch]) -> tuple[Source[Block], int]:
+        family, blocks, skipped = Family(store), [], 0
+        for block, lines in _labelled(model, batches):
+            blocks += [family.keep(piece) for piece in block.cut() if piece.size]
+            skipped += lines - block.size
+        return StoredSource(blocks, store, threads), skipped
+
+    source, skipped = origin.read(kept, BATCH_BYTES, "Reading")
+    if not len(source):
+        raise _no_target(model)
+    return source, [*origin.reading.notes, *skipped_note(skipped, model.target.name)]
+
+
+def predictions(model: Model, batches: Iterable[Batch]) -> Iterator[pl.DataFrame]:
+    for rows, offsets in _encoded(model, batches, True):
+        yield _prediction_table(model, model.scores_of(rows, offsets))
+
+
+def scored(model: Model, batches: Iterable[Batch]) -> Scored:
+    total, tally = Scored(0), functools.partial(Tally.of, model.fit)
+    for block, lines in _labelled(model, batches):
+        pieces = (
+            [own.between(*run) for own in block.cut() for run in _runs(own.size, model)] if block.size else []
         )
-    return metrics, notes + skipped_note(skipped, target.name)
+        found = MemorySource(pieces, model.threads).total(tally, Tally.merged) if pieces else None
+        total = total.merged(Scored(lines - block.size, found))
+    return total
 
 
-def _scores(model: Model, blocks: Iterable[Block]) -> Metrics:
-    def tally(block: Block) -> Tally:
-        return MemorySource(block.cut(), model.threads).total(
-            functools.partial(Tally.of, model.fit), Tally.merged
-        )
-
-    total = None
-    for block in blocks:
-        total = tally(block) if total is None else total.merged(tally(block))
-    if total is None or not total.rows:
-        raise DownslopeError(f'No row has a value in the target "{model.target.name}".')
-    return total.metrics(model.fit.goal)
-
-
-def _expected(model: Model, labelled: bool) -> dict[str, Kind]:
-    assert isinstance(model.encoder, FrameEncoder)
-    target, expected = model.target, dict(model.encoder.kinds)
-    expected |= {
-        name: "number" for name in (target.offset, target.exposure, labelled and target.weight) if name
-    }
-    if labelled:
-        sample = 0.0 if target.classes is None else target.classes[:1].tolist()[0]
-        kinds: dict[type, Kind] = {str: "category", bool: "boolean", int: "number", float: "number"}
-        expected[target.name] = kinds.get(type(sample), "date")
-    return expected
-
-
-def _open(
-    model: Model, paths: Sequence[Any], reading: ReadOptions, labelled: bool
-) -> tuple[Table, list[str]]:
-    """The table, read as the model's columns were, and the columns to take from it."""
-    encoder, target = model.encoder, model.target
-    if not isinstance(encoder, FrameEncoder):
-        table = open_table(paths, reading)
-        return table, list(table.names)
-    expected = _expected(model, labelled)
-    spellings = {column.name: column.levels for column in encoder.columns if column.kind == "category"}
-    if target.classes is not None and expected.get(target.name) == "category":
-        spellings[target.name] = tuple(target.classes)
-    table = open_table(paths, reading, expected, spellings, encoder.hints)
-    encoder.require(table.names, table.name)
-    if labelled:
-        table.find(target.name)
-    return table, [name for name in table.names if name in expected]
-
-
-def _numbered(batches: Iterable[pl.DataFrame], stage: str) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
+def _encoded(
+    model: Model, batches: Iterable[Batch], with_offsets: bool
+) -> Iterator[tuple[Rows, np.ndarray | None]]:
     done = 0
-    for batch in batches:
-        yield batch, np.arange(done, done + batch.height)
-        done += batch.height
-        progress.report(stage, done, unit="rows")
+    for frame, rows in batches:
+        row_numbers, done = np.arange(done, done + frame.height), done + frame.height
+        if isinstance(model.encoder, FrameEncoder):
+            rows = model.encoder.encode_typed(frame, row_numbers)
+        elif rows is None:
+            rows = model.encoder.encode(frame)
+        elif not model.encoder.sparse:
+            rows = model.encoder.encode(_matrix(rows, model.encoder.width))
+        offsets = offsets_of(frame, model.target, row_numbers) if with_offsets else None
+        for start, stop in _runs(rows.size, model):
+            yield rows.between(start, stop), None if offsets is None else offsets[start:stop]
 
 
-def _unnamed_width(model: Model) -> int:
-    if isinstance(model.encoder, FrameEncoder):
-        raise DownslopeError("This model needs named columns, which a LIBSVM file does not have.")
-    return model.encoder.width
+def _labelled(model: Encodes, batches: Iterable[Batch]) -> Iterator[tuple[Block, int]]:
+    """The rows of each batch that have a target, and how many rows it had in all."""
+    encoder, target, lines, first_row = model.encoder, model.target, 0, 0
+    for frame, rows in batches:
+        if rows is not None:
+            assert not isinstance(encoder, FrameEncoder)
+            rows = rows if encoder.sparse else encoder.encode(_matrix(rows, encoder.width))
+            block = Block.of(rows, target.encode(frame[LABEL].to_numpy()), first_row=first_row)
+        else:
+            assert isinstance(encoder, FrameEncoder)
+            labelled, kept = with_target(frame, target.name)
+            block = block_of(
+                encoder.encode_typed(labelled, lines + kept), labelled, target, lines + kept, first_row
+            )
+        lines, first_row = lines + frame.height, first_row + block.size
+        yield block, frame.height
+
+
+def _matrix(rows: Rows, width: int) -> Any:
+    from scipy.sparse import csr_array
+
+    return csr_array(
+        (rows.values, rows.columns.view(np.int32), rows.starts.view(np.int64)), (rows.size, width)
+    )
+
+
+def _runs(rows: int, model: Model) -> list[tuple[int, int]]:
+    step = MOST_SCORES // model.fit.goal.outputs
+    return [(start, min(start + step, rows)) for start in range(0, max(rows, 1), step)]
+
+
+def _batch_bytes(memory: str | int | None) -> int:
+    return min(Budget.of(memory).batch_bytes, BATCH_BYTES)
+
+
+def _no_target(model: Encodes) -> DownslopeError:
+    return DownslopeError(f'No row has a value in the target "{model.target.name}".')
 
 
 def _prediction_table(model: Model, scores: np.ndarray) -> pl.DataFrame:

@@ -1,14 +1,13 @@
 """`model="auto"`: which kinds of model to try, and why one is left out."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from downslope.runtime.errors import DownslopeError, listing, suggestion
-from downslope.training.crossing import finished
 from downslope.training.datasets import Dataset
-from downslope.training.holdout import Holdout
 from downslope.training.kinds import KINDS
+from downslope.training.metrics import Metrics
 from downslope.training.model import Model
 from downslope.training.recipes import SHARED, Recipe, parameter_names
 from downslope.trees.settings import BOOSTED_LOSSES
@@ -60,15 +59,17 @@ def worth_trying(recipes: Sequence[Recipe], dataset: Dataset) -> tuple[Sequence[
 
 
 def best_trial(
-    recipes: Sequence[Recipe], dataset: Dataset, holdout: Holdout, record: dict[str, Any]
+    recipes: Sequence[Recipe],
+    dataset: Dataset,
+    trial: Callable[[Recipe], tuple[Model, Metrics]],
+    record: dict[str, Any],
 ) -> tuple[Recipe, Model]:
     """Score each recipe on the held-out rows, into `record`. A tie goes to the first, the simpler."""
     recipes, notes = worth_trying(recipes, dataset)
     record["notes"] += notes
     models, scores = {}, {}
     for recipe in recipes:
-        model, scores[recipe.kind] = holdout.trial(dataset, recipe)
-        models[recipe.kind] = finished(model)
+        models[recipe.kind], scores[recipe.kind] = trial(recipe)
     # Each kind chooses its own delta for Huber's loss, so theirs do not compare.
     metric = "mae" if recipes[0].loss == "huber" and recipes[0].delta == "auto" else "loss"
     losses = {kind: math.inf if (loss := own[metric]) is None else loss for kind, own in scores.items()}

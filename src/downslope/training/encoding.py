@@ -12,15 +12,17 @@ from downslope.data.columns import Column
 from downslope.data.drafts import Draft
 from downslope.data.frame_encoding import FrameEncoder
 from downslope.data.matrix_encoding import MatrixEncoder
-from downslope.data.sources import Source
+from downslope.data.sources import Source, grouped
 from downslope.data.store import Family, Kept, Loans, Store
-from downslope.data.summaries import form_of
+from downslope.data.summaries import Summary, form_of
 from downslope.data.targets import MOST_CLASSES, Target
 from downslope.runtime.errors import DownslopeError
 from downslope.runtime.memory import MB, Budget, spelled_size
 from downslope.runtime.threads import run_all
 from downslope.training.datasets import Dataset, Encoder
-from downslope.training.roles import Roles, block_of, classes_of, skipped_note
+from downslope.training.model import Model
+from downslope.training.origins import Reading
+from downslope.training.roles import block_of, classes_of, skipped_note, whole_if_possible
 from downslope.training.staging import Findings, Sheet, Staged
 
 BYTES_PER_LEVEL = 200  # its name, in a summary, a lookup table and the model's description
@@ -28,15 +30,6 @@ BYTES_PER_COEFFICIENT = 300  # the solver's vectors, and each thread's sums
 SMALL_MODEL = 64 * MB  # it passes under any budget
 MOST_SCORES = 1 << 19  # of one block
 AllLabels = Callable[[Sequence[str]], Mapping[str, pl.Series]]
-
-
-class Reading(NamedTuple):
-    """How a table was read, under its columns' true names."""
-
-    roles: Roles
-    asked: Mapping[str, str]  # the kinds that the user chose
-    hints: Mapping[str, str]
-    notes: Sequence[str]
 
 
 class Encoding(NamedTuple):
@@ -48,19 +41,36 @@ class Encoding(NamedTuple):
 
     @classmethod
     def of(
-        cls, findings: Findings, reading: Reading, task: str, budget: Budget, all_labels: AllLabels
+        cls,
+        findings: Findings,
+        reading: Reading,
+        task: str,
+        budget: Budget,
+        all_labels: AllLabels,
+        earlier: Model | None = None,
     ) -> "Encoding":
         roles, notes = reading.roles, list(reading.notes)
         assert roles.target is not None
         if not findings.rows:
             raise DownslopeError(f'No row has a value in the target "{roles.target}".')
         notes += skipped_note(findings.lines - findings.rows, roles.target)
-        target = Target(roles.target, _classes(findings, task, notes), *roles[2:])
+        if findings.sparse_width:  # LIBSVM labels are parsed as floats
+            findings = findings._replace(targets=whole_if_possible(findings.targets))
         encoder: Encoder
-        if findings.sparse_width:
-            encoder = MatrixEncoder(findings.sparse_width, sparse=True)
+        if earlier is not None:
+            from downslope.training.updating import grown_encoder, grown_target
+
+            target = grown_target(earlier, findings.targets)
+            summaries = _completed(findings.summaries, reading, target, budget, all_labels)
+            encoder = grown_encoder(earlier, summaries, findings)
         else:
-            encoder = FrameEncoder(_columns(findings, reading, target, budget, all_labels), reading.hints)
+            target = Target(roles.target, _classes(findings, task, notes), *roles[2:])
+            summaries = _completed(findings.summaries, reading, target, budget, all_labels)
+            encoder = (
+                _encoder(summaries, reading)
+                if not findings.sparse_width
+                else MatrixEncoder(findings.sparse_width, sparse=True)
+            )
         encoding = cls(encoder, target, findings.rows, findings.cells, notes)
         _check_fits(encoding.model_bytes, budget, f"A model of {encoder.layout.width:,} coefficients", "")
         return encoding
@@ -86,7 +96,7 @@ class Encoding(NamedTuple):
 
         # Each block's sums are as long as the model is wide, so a wide model wants large blocks.
         wanted = min(16 * self.encoder.layout.width, store.budget.workspace // 256)
-        groups = _groups([cells for _, cells in staged.sizes], wanted)
+        groups = grouped([cells for _, cells in staged.sizes], wanted)
         return list(itertools.chain(*run_all(encode, groups, threads))) if groups else []
 
     def dataset(self, source: Source[Block]) -> Dataset:
@@ -122,37 +132,39 @@ def _classes(findings: Findings, task: str, notes: list[str]) -> np.ndarray | No
             f'The target "{targets.name}" has more than {MOST_CLASSES:,} classes, which is the limit. '
             "If it is a quantity, make it a number and use regression."
         )
-    if findings.sparse_width and not (targets % 1).any() and (targets.abs() < 2**53).all():
-        targets = targets.cast(pl.Int64)  # LIBSVM labels are parsed as floats
     return classes_of(targets, task, notes)
 
 
-def _columns(
-    findings: Findings, reading: Reading, target: Target, budget: Budget, all_labels: AllLabels
-) -> list[Column]:
+def _completed(
+    summaries: Sequence[Summary], reading: Reading, target: Target, budget: Budget, all_labels: AllLabels
+) -> Sequence[Summary]:
     """A sample of its labels shows whether a column is an id or free text. Only a category needs them all."""
-    summaries = {summary.name: summary for summary in findings.summaries}
-    columns = {name: Column.of(summary, reading.asked.get(name), True) for name, summary in summaries.items()}
-    sampled = [summary for name, summary in summaries.items() if summary.halvings and columns[name].levels]
-    if sampled:
-        largest = max(sampled, key=lambda summary: summary.distinct)
-        per_level = BYTES_PER_LEVEL + _outputs(target) * BYTES_PER_COEFFICIENT
-        _check_fits(
-            sum(summary.distinct for summary in sampled) * per_level,
-            budget,
-            f'Column "{largest.name}" has about {largest.distinct:,} levels, and a model with them',
-            f', or leave it out with --drop "{largest.name}"',
-        )
-        for name, labels in all_labels([summary.name for summary in sampled]).items():
-            whole = summaries[name]._replace(values=labels, halvings=0)
-            columns[name] = Column.of(whole, reading.asked.get(name), True)
-    if all(column.kind == "unused" for column in columns.values()):
-        reasons = ", ".join(
-            f'"{name}" is {column.why}'.replace("is looks", "looks")
-            for name, column in list(columns.items())[:5]
-        )
+    sampled = [
+        own for own in summaries if own.halvings and Column.of(own, reading.asked.get(own.name)).levels
+    ]
+    if not sampled:
+        return summaries
+    largest = max(sampled, key=lambda summary: summary.distinct)
+    per_level = BYTES_PER_LEVEL + _outputs(target) * BYTES_PER_COEFFICIENT
+    _check_fits(
+        sum(summary.distinct for summary in sampled) * per_level,
+        budget,
+        f'Column "{largest.name}" has about {largest.distinct:,} levels, and a model with them',
+        f', or leave it out with --drop "{largest.name}"',
+    )
+    labels = all_labels([summary.name for summary in sampled])
+    return [
+        own._replace(values=labels[own.name], halvings=0) if own.name in labels else own for own in summaries
+    ]
+
+
+def _encoder(summaries: Sequence[Summary], reading: Reading) -> FrameEncoder:
+    columns = [Column.of(summary, reading.asked.get(summary.name), prune=True) for summary in summaries]
+    encoder = FrameEncoder(columns, reading.hints)
+    if not encoder.kinds:
+        reasons = ", ".join(f'"{own.name}" is {own.why}'.replace("is looks", "looks") for own in columns[:5])
         raise DownslopeError(f"No column is left to learn from: {reasons or 'there is only the target'}.")
-    return list(columns.values())
+    return encoder
 
 
 def _check_fits(size: int, budget: Budget, subject: str, remedy: str) -> None:
@@ -165,14 +177,3 @@ def _check_fits(size: int, budget: Budget, subject: str, remedy: str) -> None:
 
 def _outputs(target: Target) -> int:
     return 1 if target.classes is None or len(target.classes) == 2 else len(target.classes)
-
-
-def _groups(sizes: Sequence[int], wanted: int) -> list[range]:
-    """Runs of neighbours that each reach the wanted size, but for the last."""
-    groups, start, size = [], 0, 0
-    for position, own in enumerate(sizes, 1):
-        size += own
-        if size >= wanted or position == len(sizes):
-            groups.append(range(start, position))
-            start, size = position, 0
-    return groups

@@ -1,18 +1,21 @@
 """A trained model: raw rows in, predictions out."""
 
+import functools
 import os
+import warnings
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from downslope.data.blocks import spans
-from downslope.data.inputs import as_frame, as_vector, is_frame
+from downslope.data.inputs import as_frame, as_vector, is_frame, is_instance
 from downslope.data.targets import Target
 from downslope.parts import links
 from downslope.parts.fits import Fit
 from downslope.parts.rows import Rows
-from downslope.runtime.errors import DownslopeError
+from downslope.runtime.errors import DownslopeError, DownslopeWarning
 from downslope.runtime.threads import run_all, thread_count
 
 if TYPE_CHECKING:
@@ -97,14 +100,20 @@ class Model:
         The shape is (rows, columns + 1), or (rows, classes, columns + 1) past two classes. The last axis
         sums to `decision_function`, without any offset.
         """
-        shares = self._over_rows(self.fit.predictor.contributions, self.encoder.encode(self._in_memory(X)))
+        shares_of = functools.partial(self._over_rows, self.fit.predictor.contributions)
+        if _is_streamed(X):
+            from downslope.training.applying import over_rows
+
+            shares = over_rows(self, X, lambda rows, _: shares_of(rows), offsets=False)
+        else:
+            shares = shares_of(self.encoder.encode(X))
         return shares[:, 0] if shares.shape[1] == 1 else shares
 
-    def evaluate(self, data: Any) -> "Metrics":
+    def evaluate(self, data: Any, client: Any = None) -> "Metrics":
         """`rmse`, `mae`, `r2` or `log_loss`, `accuracy`, `auc`, on a file or frame that holds the target."""
         from downslope.training.applying import evaluate
 
-        return evaluate(self, data)[0]
+        return evaluate(self, data, client=client)[0]
 
     def summary(self, confidence: float = 0.95) -> "pl.DataFrame":
         """A linear model's named coefficients in the user's units, with standard errors where valid."""
@@ -112,15 +121,28 @@ class Model:
 
         return coefficient_table(self, confidence)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file that `downslope.load` opens. An existing file is replaced whole or not at all."""
-        from downslope.training.model_file import save
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write one file that `downslope.load` opens, and return its path.
 
-        save(self, path)
+        An existing file is replaced whole or not at all. An unfinished model never replaces a finished
+        one: it goes to NAME.unfinished.slope instead.
+        """
+        from downslope.training.model_file import place_for, save
+
+        save(self, place := place_for(self, Path(path)))
+        if place != Path(path):
+            warnings.warn(
+                f"{path} was kept, and the unfinished model is in {place}.", DownslopeWarning, stacklevel=2
+            )
+        return place
 
     def scores(self, X: Any, offset: Any = None) -> np.ndarray:
         """Shape (rows, outputs)."""
-        X = self._in_memory(X)
+        if _is_streamed(X):
+            from downslope.training.applying import over_rows
+
+            scores = over_rows(self, X, self.scores_of, offsets=offset is None)
+            return scores if offset is None else scores + as_vector("offset", offset, len(scores))[:, None]
         rows = self.encoder.encode(X)
         if offset is None and (self.target.offset or self.target.exposure):
             from downslope.training.roles import offsets_of
@@ -143,9 +165,6 @@ class Model:
             return work(rows)
         return np.concatenate(run_all(lambda run: work(rows.between(*run)), runs, self.threads))
 
-    def _in_memory(self, X: Any) -> Any:
-        if not isinstance(X, str | os.PathLike):
-            return X
-        from downslope.training.applying import read_whole
 
-        return read_whole(self, X)
+def _is_streamed(X: Any) -> bool:
+    return isinstance(X, str | os.PathLike) or is_instance(X, "polars", "LazyFrame")

@@ -1,5 +1,6 @@
 """The `.slope` file: safetensors with a versioned JSON header and a checksum. See docs/model-file.md."""
 
+import contextlib
 import hashlib
 import json
 import math
@@ -46,6 +47,20 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     text = json.dumps(plain(header))
     with replacing(Path(path)) as temporary:
         temporary.write_bytes(serialise(arrays, {"downslope": text, "sha256": checksum(text, arrays)}))
+
+
+def place_for(model: Model, path: Path) -> Path:
+    """An unfinished model goes beside any other file, never over it."""
+    while model.fit.facts.get("interrupted") and path.is_file():
+        with contextlib.suppress(DownslopeError):
+            if load(path).fit.facts.get("interrupted"):
+                break
+        path = path.with_suffix(f".unfinished{path.suffix}")
+    return path
+
+
+def fingerprint(model: Model) -> str:
+    return checksum(model.kind, model.fit.predictor.arrays())
 
 
 def load(path: str | os.PathLike[str]) -> Model:

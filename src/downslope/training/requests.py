@@ -1,19 +1,26 @@
 """What `train` and every study are asked: which data, how to read and split it, and the model's settings."""
 
 import dataclasses
+import functools
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from downslope.data.folds import Dealer
 from downslope.data.reading import ReadOptions
 from downslope.runtime.checks import check_choice
+from downslope.runtime.errors import DownslopeError
 from downslope.runtime.threads import thread_count
 from downslope.training.choosing import recipes_for
 from downslope.training.datasets import Dataset
 from downslope.training.kinds import KINDS
+from downslope.training.model import Model
+from downslope.training.model_file import fingerprint, load
+from downslope.training.origins import paths_of
 from downslope.training.recipes import Recipe
+from downslope.training.roles import Roles
 from downslope.training.splitting import Splitting
-from downslope.training.tables import Roles, load_dataset, paths_of
+from downslope.training.tables import load_dataset
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +41,8 @@ class Request:
     seed: int = 0
     threads: int | None = None
     memory: str | int | None = None
+    client: Any = None
+    init: Model | str | os.PathLike[str] | None = None
     reading: ReadOptions | None = None
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
@@ -52,12 +61,29 @@ class Request:
     def parameters(self) -> dict[str, Any]:
         return {"random_state": self.seed, **self.settings}
 
+    @functools.cached_property
+    def earlier(self) -> Model | None:
+        return self.init if self.init is None or isinstance(self.init, Model) else load(self.init)
+
+    def identity(self) -> dict[str, Any]:
+        """What decides the model, besides the rows."""
+        own = {name: getattr(self, name) for name in ("model", "group", "time", "ordered")}
+        return own | self.parameters | {"init": self.earlier and fingerprint(self.earlier)}
+
     def recipe(self) -> Recipe:
         return self.recipes()[0]
 
     def recipes(self) -> list[Recipe]:
         """One for each kind of model that is to be tried, the linear one first."""
-        return recipes_for(self.model, self.parameters)
+        if self.earlier is None:
+            recipes = recipes_for(self.model, self.parameters)
+        else:
+            from downslope.training.updating import inherited_recipe
+
+            recipes = [inherited_recipe(self.earlier, self)]
+        if self.client is not None:
+            _refuse_sequential(recipes[0], self.earlier is not None)
+        return recipes
 
     def load(self) -> tuple[Dataset, Dealer]:
         """Read and encode, once."""
@@ -65,7 +91,16 @@ class Request:
         dropped = [self.drop] if isinstance(self.drop, str) else self.drop
         drop, reading = splitting.widened(dropped, self.reading or ReadOptions())
         roles = Roles(self.target, drop, self.weight, self.offset, self.exposure)
-        dataset = load_dataset(self.data, roles, self.task, reading, thread_count(self.threads), self.memory)
+        dataset = load_dataset(
+            self.data,
+            roles,
+            self.task,
+            reading,
+            thread_count(self.threads),
+            self.memory,
+            self.client,
+            self.earlier,
+        )
         return splitting.apply(dataset, dropped)
 
     def call(self, function: str, **more: Any) -> str:
@@ -80,6 +115,21 @@ class Request:
 
 
 _OPTIONS = [field.name for field in dataclasses.fields(Request)][2:-1]
+
+
+def _refuse_sequential(recipe: Recipe, is_update: bool) -> None:
+    if recipe.kind == "linear" and (is_update or recipe.settings.chosen_optimizer != "auto"):
+        method = (
+            "An update by online steps"
+            if is_update
+            else f'The optimizer "{recipe.settings.chosen_optimizer}"'
+        )
+        if is_update or recipe.settings.optimizer != "batch":
+            raise DownslopeError(
+                f"{method} visits rows one after another, so a cluster's workers could only take turns, at a "
+                'network round for each step. Use optimizer="auto", or run on one machine, which takes '
+                "files of any size."
+            )
 
 
 def _spelled(value: Any) -> str:

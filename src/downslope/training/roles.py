@@ -85,6 +85,11 @@ def classes_of(distinct: pl.Series, task: str, notes: list[str]) -> np.ndarray |
     return classes
 
 
+def whole_if_possible(labels: pl.Series) -> pl.Series:
+    whole = labels.dtype.is_float() and ((labels % 1 == 0) & (labels.abs() < 2**53)).all()
+    return labels.cast(pl.Int64) if whole else labels
+
+
 def block_of(
     rows: Rows, frame: pl.DataFrame, target: Target, row_numbers: np.ndarray, first_row: int = 0
 ) -> Block:

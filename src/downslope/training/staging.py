@@ -1,7 +1,6 @@
 """The one pass over a table: it keeps each batch as a draft, and sums up what encoding must know."""
 
-import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +11,9 @@ from downslope.data.store import Family, Kept, Store
 from downslope.data.summaries import Summary, form_of
 from downslope.data.targets import MOST_CLASSES
 from downslope.parts.rows import Rows, frozen
+from downslope.runtime.errors import DownslopeError
+from downslope.training.origins import Batch, Reading
 from downslope.training.roles import Roles, with_target
-
-
-class Batch(NamedTuple):
-    """Typed cells, and from a LIBSVM file the features, which have no names."""
-
-    frame: pl.DataFrame
-    sparse: Rows | None = None
 
 
 class Sheet(NamedTuple):
@@ -92,39 +86,23 @@ class Staged(NamedTuple):
         return {name: united(parts) for name, parts in found.items()}
 
 
-def stage(batches: Iterable[Batch], roles: Roles, asked: Mapping[str, str], store: Store) -> Staged:
+def stage(batches: Iterable[Batch], reading: Reading, store: Store) -> Staged:
     """Nothing is refused here, since a later row may yet change a column's type."""
     family, sheets, sizes, total = Family(store), [], [], None
-    as_labels = {name for name, kind in asked.items() if kind in ("category", "text")}
+    as_labels = {name for name, kind in reading.asked.items() if kind in ("category", "text")}
     for batch in batches:
-        sheet, findings = _drafted(batch, roles, as_labels, total)
+        sheet, findings = _drafted(batch, reading.roles, as_labels, total)
         total = total.merged(findings) if total else findings
         if findings.rows:
             sheets.append(family.keep(sheet))
             sizes.append((findings.rows, findings.cells))
-    assert total is not None, "even a table with no rows gives a batch"
+    if total is None:
+        raise DownslopeError("The input has no rows.")
     return Staged(sheets, sizes, total)
-
-
-def gathered(frames: Iterable[pl.DataFrame], batch_bytes: int) -> Iterator[Batch]:
-    """Join small frames of one schema, such as those of many small files, into batches worth their cost."""
-    waiting, size = [], 0.0
-    for frame in frames:
-        waiting.append(frame)
-        size += frame.estimated_size()
-        if size >= batch_bytes // 4:
-            yield Batch(pl.concat(waiting))
-            waiting, size = [], 0
-    if waiting:
-        yield Batch(pl.concat(waiting))
 
 
 def united(parts: Iterable[pl.Series]) -> pl.Series:
     return pl.concat(parts).unique()
-
-
-def merged_findings(parts: Iterable[Findings]) -> Findings:
-    return functools.reduce(Findings.merged, parts)
 
 
 def _drafted(
@@ -134,7 +112,7 @@ def _drafted(
     frame, picks = with_target(batch.frame, roles.target)
     features: Draft | Rows
     if batch.sparse is None:
-        features, summaries = Draft.of(frame.drop(roles.answers), as_labels)
+        features, summaries = Draft.of(frame, as_labels, left_out=roles.answers)
         cells, width = frame.height * len(summaries), 0
     else:
         features, summaries = batch.sparse, []
@@ -142,6 +120,7 @@ def _drafted(
     answers: dict[str, Coded | pl.Series] = {
         name: Coded.of(frame[name]) if form_of(frame[name]) == "label" else frame[name]
         for name in roles.answers
+        if name in frame.columns  # a model's missing offset is refused later
     }
     settled = so_far is not None and len(so_far.targets) > MOST_CLASSES
     skipped = frozen(picks, np.int64) if frame.height < batch.frame.height else None

@@ -1,5 +1,6 @@
 """`train`: from a raw table to a scored model in one call."""
 
+import os
 import warnings
 from collections.abc import Sequence
 from time import perf_counter
@@ -7,17 +8,17 @@ from typing import Any
 
 from downslope.data.folds import Dealer
 from downslope.data.reading import ReadOptions
-from downslope.runtime.errors import DownslopeWarning
+from downslope.runtime.errors import DownslopeError, DownslopeWarning
 from downslope.training.choosing import best_trial
-from downslope.training.crossing import check_folds, cross_validated, finished
+from downslope.training.crossing import check_folds, cross_validated
 from downslope.training.datasets import Dataset
 from downslope.training.evidence import CALLS, EVIDENCE
 from downslope.training.findings import examine
-from downslope.training.fitting import fit_model
 from downslope.training.holdout import Holdout
 from downslope.training.model import Model
 from downslope.training.recipes import Recipe
 from downslope.training.requests import Request
+from downslope.training.runs import Run
 
 
 def train(
@@ -37,6 +38,10 @@ def train(
     seed: int = 0,
     threads: int | None = None,
     memory: str | int | None = None,
+    client: Any = None,
+    init: Model | str | os.PathLike[str] | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    resume: bool = False,
     reading: ReadOptions | None = None,
     **settings: Any,
 ) -> Model:
@@ -62,8 +67,15 @@ def train(
         threads: by default, all usable cores. The result does not depend on it.
         memory: a limit on the whole process, such as "1GB". By default, a safe share of what is free.
             Rows that do not fit go to temporary files.
+        client: a `dask.distributed.Client`, whose workers then read the paths or the Dask frame.
+        init: a model or its file, to go on from: by online steps if it is linear, or else by further trees.
+        checkpoint: a folder in which a long run keeps its progress.
+        resume: go on from that checkpoint. The rows and settings must be the same.
         reading: overrides for how files are read.
         **settings: any estimator parameter, such as `loss="poisson"` or `alpha=0`.
+
+    Raises:
+        Interrupted: on Ctrl-C. It is a KeyboardInterrupt whose `model` is the best one so far.
 
     >>> import polars as pl
     >>> frame = pl.DataFrame({"x": range(50), "y": [3.0 * x + 7 for x in range(50)]})
@@ -71,13 +83,21 @@ def train(
     [307.0]
     """
     given, started = dict(locals()), perf_counter()
-    options = {name: given[name] for name in given.keys() - {"data", "target", "folds", "settings"}}
+    options = {
+        name: given[name]
+        for name in given.keys() - {"data", "target", "folds", "checkpoint", "resume", "settings"}
+    }
     request = Request.of(data, target, options | settings)
     recipes = request.recipes()
     if folds is not None:
         check_folds(folds)
+        if init is not None:
+            raise DownslopeError(
+                "Cross-validation fits afresh, so it cannot judge an update. Leave out --folds."
+            )
+    run = Run.of(request, checkpoint, resume)
     dataset, dealer = request.load()
-    trained = train_on(dataset, recipes, dealer, folds)
+    trained = train_on(dataset, recipes, dealer, folds, run)
     trained.record["seconds"] = perf_counter() - started
     CALLS[trained] = request.call("train", folds=folds)
     for message in [*trained.fit.warnings, *(found["text"] for found in trained.record["findings"])]:
@@ -86,31 +106,54 @@ def train(
 
 
 def train_on(
-    dataset: Dataset, recipes: Sequence[Recipe], dealer: Dealer | None = None, folds: int | None = None
+    dataset: Dataset,
+    recipes: Sequence[Recipe],
+    dealer: Dealer | None = None,
+    folds: int | None = None,
+    run: Run | None = None,
 ) -> Model:
     """Score the recipes on held-out rows, then fit the best on all."""
-    recipe = recipes[0]
+    run = run or Run()
+    run.begin(dataset)
     record: dict[str, Any] = {
         "rows": dataset.rows,
         "rows_learned": dataset.rows,
         "notes": list(dataset.notes),
         "findings": [],
     }
-    dealer = dealer or Dealer.of(dataset.source, dataset.classes)
+    try:
+        model = _scored_and_fitted(
+            dataset, recipes, dealer or Dealer.of(dataset.source, dataset.classes), folds, run, record
+        )
+    except KeyboardInterrupt:
+        raise run.interruption(record) from None
+    record["notes"] += run.notes
+    model.record = record
+    return model
+
+
+def _scored_and_fitted(
+    dataset: Dataset,
+    recipes: Sequence[Recipe],
+    dealer: Dealer,
+    folds: int | None,
+    run: Run,
+    record: dict[str, Any],
+) -> Model:
+    recipe = recipes[0]
     holdout = Holdout.of(dataset, recipe.seed(), dealer)
     if holdout is None:
         record["notes"].append("There are too few rows to hold any out, so the model has no score.")
-        model = finished(fit_model(dataset, recipe))
+        model = run.final(dataset, recipe)
     else:
-        recipe, model = best_trial(recipes, dataset, holdout, record)
+        recipe, model = best_trial(recipes, dataset, lambda own: run.trial(dataset, holdout, own), record)
         record["baseline"] = holdout.baseline(model.fit.goal)
         evidence = examine(dataset, recipe, holdout, model.fit, record)
         if holdout.negligible:
             record["rows_learned"] -= record["scores"]["rows"]
         else:
-            model = finished(fit_model(dataset, recipe))
+            model = run.final(dataset, recipe)
         EVIDENCE[model] = evidence
     if folds is not None:
         record["cross_validation"] = cross_validated(dataset, recipe, dealer, folds).to_dict()
-    model.record = record
     return model

@@ -38,6 +38,9 @@ class InputFile:
         self.size = self._stamp[0]
         self._raw: IO[bytes] | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_raw": None}
+
     @property
     def share_read(self) -> float:
         """How far the latest `open` has come through the bytes on disk."""

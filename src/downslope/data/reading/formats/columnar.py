@@ -25,26 +25,26 @@ class Columnar(Part):
             scan = pl.scan_parquet if file.magic.startswith(PARQUET) else pl.scan_ipc
             self._query = scan(file.path.absolute(), glob=False, hive_partitioning=False)
             schema = self._query.collect_schema()
-            self._rows = self._query.select(pl.len()).collect().item()
+            self.rows = range(self._query.select(pl.len()).collect().item())
         self.check_width(len(schema))
         self._rows_read = 0
         self.names, self.dtypes = schema.names(), schema.dtypes()
 
     @property
     def share_read(self) -> float:
-        return self._rows_read / max(self._rows, 1)
+        return self._rows_read / max(len(self.rows), 1)
 
     def batches(
         self, positions: Sequence[int], batch_bytes: int, numeric: Numeric
     ) -> Generator[Cells, None, None]:
         step = max(1, batch_bytes // (8 * len(self.names)))
-        for start in range(0, self._rows, step * _BATCHES_A_READ):
-            rows = min(step * _BATCHES_A_READ, self._rows - start)
+        for start in self.rows[:: step * _BATCHES_A_READ]:
+            rows = min(step * _BATCHES_A_READ, self.rows.stop - start)
             with self._explained():
                 frame = self._query.select(pl.nth(positions)).slice(start, rows).collect()
             cells = Cells(frame.get_columns(), rows, partial(add, start + 1))
             for at in range(0, rows, step):
-                self._rows_read = start + min(at + step, rows)
+                self._rows_read = start - self.rows.start + min(at + step, rows)
                 yield cells.slice(at, step)
 
     @contextmanager

@@ -94,6 +94,8 @@ class Delimited(Grid):
                     )
                 self._misjudged = False
                 yield cells
+        if unfinished:  # only a stretch that is cut from a file can end so
+            raise self._unclosed(line)
         self.decisions["encoding"] = self.text.encoding or "utf-8"
 
     def _is_quoted(self, data: bytes) -> bool:

@@ -1,0 +1,1 @@
+"""A Dask cluster as one more source of blocks. Only `connection` and `parts` import Dask."""
