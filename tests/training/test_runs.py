@@ -59,7 +59,7 @@ def test_an_unfinished_model_never_replaces_a_finished_one(mixed_csv, mixed_line
 
 
 def test_a_finished_trial_beats_a_first_tree(mixed_boosted):
-    assert interrupted(TREES, 1, mixed_boosted[0], "y").kind == "linear"
+    assert interrupted("Trying trees", 1, mixed_boosted[0], "y").kind == "linear"
 
 
 def test_the_command_saves_what_it_has_and_resumes(mixed_csv, mixed_linear, tmp_path, capsys):

@@ -117,10 +117,16 @@ def _tables(sums: np.ndarray, squares: np.ndarray) -> list[np.ndarray]:
             tables.append(_ranks(table, weights)[None])
         else:
             others = np.maximum(weights - sums[0], 0)
-            tables.append(np.vstack([table, (totals - centred) / (others + prior)]))
+            tables.append(_snapped(np.vstack([table, (totals - centred) / (others + prior)])))
     if folds > 1:  # how common a level is often says something of its own
-        tables.append(np.vstack([weights, (weights - sums[0]) * folds / (folds - 1)]))
+        tables.append(_snapped(np.vstack([weights, (weights - sums[0]) * folds / (folds - 1)])))
     return tables
+
+
+def _snapped(table: np.ndarray) -> np.ndarray:
+    """On a grid, so that where the blocks are cut neither breaks ties nor moves a bin's edge."""
+    grid = np.ldexp(1.0, np.frexp(max(np.abs(table).max(), 1e-290))[1] - 26)
+    return np.rint(table / grid) * grid
 
 
 def _prior_weight(weights: np.ndarray, totals: np.ndarray, squares: float) -> float:
