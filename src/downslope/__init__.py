@@ -13,8 +13,13 @@ if TYPE_CHECKING:
     from downslope.estimators.linear import LinearRegressor as LinearRegressor
     from downslope.estimators.sgd import SGDClassifier as SGDClassifier
     from downslope.estimators.sgd import SGDRegressor as SGDRegressor
+    from downslope.report import plots as plots
+    from downslope.report.page import write_report as write_report
     from downslope.runtime.errors import DownslopeError as DownslopeError
     from downslope.runtime.errors import DownslopeWarning as DownslopeWarning
+    from downslope.studies.comparison import compare as compare
+    from downslope.studies.cross_validation import cross_validate as cross_validate
+    from downslope.studies.tuning import tune as tune
     from downslope.training.model import Model as Model
     from downslope.training.model_file import load as load
     from downslope.training.runs import Interrupted as Interrupted
@@ -33,8 +38,13 @@ _HOMES = {
     "ReadOptions": "data.reading.options",
     "SGDClassifier": "estimators.sgd",
     "SGDRegressor": "estimators.sgd",
+    "compare": "studies.comparison",
+    "cross_validate": "studies.cross_validation",
     "load": "training.model_file",
+    "plots": "report",
     "train": "training.train",
+    "tune": "studies.tuning",
+    "write_report": "report.page",
 }
 __all__ = list(_HOMES)
 

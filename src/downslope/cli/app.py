@@ -11,10 +11,12 @@ from typing import Annotated
 import typer
 
 from downslope import __version__
+from downslope.cli.compare import compare
 from downslope.cli.evaluate import evaluate
 from downslope.cli.inspect import inspect
 from downslope.cli.predict import predict
 from downslope.cli.train import train
+from downslope.cli.tune import tune
 from downslope.runtime.errors import DownslopeError, DownslopeWarning
 
 app = typer.Typer(
@@ -24,7 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (train, predict, evaluate, inspect):
+for command in (train, predict, evaluate, inspect, compare, tune):
     app.command()(command)
 
 
@@ -55,7 +57,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DownslopeWarning)  # commands show these as notes
-            app(arguments, prog_name="downslope")
+            app(arguments, prog_name="downslope", obj=sys.argv[1:] if arguments is None else arguments)
     except (DownslopeError, OSError, MemoryError) as error:
         from downslope.cli.terminal import complain
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from downslope.cli.terminal import say, show_findings, show_notes, show_table, spelled
 from downslope.training.model import Model
-from downslope.training.wording import metric_name, shown_metrics
+from downslope.training.wording import best_trials, metric_name, shown_metrics
 
 STRONGEST = 10
 MOST_COLUMNS = 40
@@ -44,6 +44,9 @@ def show_model(description: Mapping[str, Any], everything: bool) -> None:
     rows = f", {description['rows']:,} rows" if "rows" in description else ""
     say(f'{description["kind"].capitalize()} model of "{description["target"]}": {task}{rows}', "bold")
     _show_columns(description["columns"], everything)
+    if tuning := description.get("tuning"):
+        header, *best = best_trials(tuning, description["loss"])
+        show_table(f"The best of {len(tuning['trials']):,} trials", header, best, right=[2])
     if scores := description.get("scores"):
         candidates = description.get("candidates") or {description["kind"]: scores}
         title = f"Scores on {scores['rows']:,} rows held out {description.get('split', '')}".strip()
@@ -58,6 +61,11 @@ def show_model(description: Mapping[str, Any], everything: bool) -> None:
     say(f"{ending} {description['n_iter']:,} {unit} (loss {description['loss']}{chosen}).")
     show_notes(description["notes"])
     show_findings(description.get("findings", ()))
+
+
+def show_saved(model: Model, output: object) -> None:
+    learned, rows = model.record["rows_learned"], model.record["rows"]
+    say(f"Saved {output}, fitted on {'all' if learned == rows else f'{learned:,} of'} {rows:,} rows.", "bold")
 
 
 def show_scores(title: str, scores: Mapping[str, Mapping[str, Any]], loss: str) -> None:

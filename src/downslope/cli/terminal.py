@@ -46,12 +46,14 @@ def show_findings(findings: Iterable[Mapping[str, str]]) -> None:
         )
 
 
-def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Numbers are rounded and set to the right."""
+def show_table(
+    title: str, header: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[int] = ()
+) -> None:
+    """Numbers are rounded and set to the right, like the columns that `right` lists."""
     rows = list(rows)
     table = Table(box=None, header_style="dim", padding=(0, 0, 0, 2), show_header=any(header))
     for position, name in enumerate(header):
-        numeric = any(isinstance(row[position], int | float) for row in rows)
+        numeric = position in right or any(isinstance(row[position], int | float) for row in rows)
         table.add_column(literal(name), justify="right" if numeric else "left", overflow="fold")
     for row in rows:
         table.add_row(*(literal(spelled(cell)) for cell in row))

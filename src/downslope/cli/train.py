@@ -3,23 +3,24 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from downslope.cli.options import (
     Files,
     Json,
-    check_output,
     default_model_path,
     training_options,
     with_options,
 )
 from downslope.cli.reading_options import reading_options
+from downslope.cli.reports import Report, check_outputs, write_page
 from downslope.cli.resuming import Init, Resume, resumable, target_of
 from downslope.data.reading.options import ReadOptions
 
 
 @with_options(training=training_options, reading=reading_options)
 def train(
+    context: Context,
     files: Files,
     training: dict[str, Any],
     reading: ReadOptions,
@@ -29,23 +30,26 @@ def train(
     folds: Annotated[int | None, Option(metavar="N", help="Also cross-validate, over N folds.")] = None,
     init: Init = None,
     resume: Resume = False,
+    report: Report = None,
     as_json: Json = False,
 ) -> None:
     """Train a model on a raw table, score it on held-out rows, and save it."""
     from downslope.cli.terminal import print_json, say, showing_progress
 
     output = output or default_model_path(training["target"] or target_of(init))
-    check_output(output, files)
+    check_outputs(output, report, files)
     with resumable(output, resume, as_json) as keeping, showing_progress():
-        from downslope.cli.model_view import describe, show_model
+        from downslope.cli.model_view import describe, show_model, show_saved
         from downslope.training.train import train as train_model
 
         model = train_model(files, reading=reading, folds=folds, init=init, **keeping, **training)
         description = describe(model, everything=False)
         model.save(output)
+        written = write_page(model, report, context)
     if as_json:
-        print_json(description | {"model": str(output)})
+        print_json(description | {"model": str(output)} | written)
         return
     show_model(description, everything=False)
-    learned, rows = model.record["rows_learned"], model.record["rows"]
-    say(f"Saved {output}, fitted on {'all' if learned == rows else f'{learned:,} of'} {rows:,} rows.", "bold")
+    show_saved(model, output)
+    if report:
+        say(f"Wrote {report}.", "bold")

@@ -61,6 +61,7 @@ class Dealer(NamedTuple):
     scheme: Scheme
     classes: int = 0
     column: str | None = None  # of the groups or times
+    nested: bool = False  # some rows are already held out, by the very rule that would deal the rest
 
     @classmethod
     def of(cls, source: Source[Block], classes: int, ordered: bool = False) -> "Dealer":
@@ -82,7 +83,7 @@ class Dealer(NamedTuple):
                 lambda keyed: Keyed(keyed.block.reweighted((deal(keyed) == fold) == held_out), keyed.keys)
             )
 
-        inner = self._replace(keyed=side(False))
+        inner = self._replace(keyed=side(False), nested=True)
         return inner, Sides(inner.keyed.view(_block), side(True).view(_block))
 
     def _deal(self, count: int, seed: int) -> Callable[[Keyed], np.ndarray]:
@@ -92,13 +93,13 @@ class Dealer(NamedTuple):
             return self._by_time(count)
         if self.scheme == "ordered":
             return self._in_order(count)
-        if self.scheme == "stratified":
+        if self.scheme == "stratified" or self.nested:
             return self._by_class(count, seed)
         return lambda keyed: splits.fold_of(keyed.block, count, seed)
 
     def _by_class(self, count: int, seed: int) -> Callable[[Keyed], np.ndarray]:
         """Every run of `count` rows of one class gives a row to each fold."""
-        classes = self.classes
+        classes = self.classes or 1
         before, totals = _counts_before(self.keyed, lambda block: _strata(block, classes), classes + 1)
 
         def deal(keyed: Keyed) -> np.ndarray:
@@ -190,7 +191,7 @@ def _block(keyed: Keyed) -> Block:
 
 def _strata(block: Block, classes: int) -> np.ndarray:
     """Rows of no weight make a stratum of their own. Short integers sort in linear time."""
-    return np.where(block.weights != 0, block.targets, classes).astype(
+    return np.where(block.weights != 0, block.targets if classes > 1 else 0, classes).astype(
         np.uint8 if classes < 255 else np.uint16
     )
 

@@ -12,6 +12,7 @@ from downslope.linear.fitting import fit_linear
 from downslope.linear.settings import LinearSettings
 from downslope.parts.losses import Goal
 from downslope.parts.rows import Rows
+from downslope.runtime.errors import DownslopeError
 from downslope.training.datasets import Dataset
 from downslope.training.fitting import fit_model
 from downslope.training.metrics import Metrics, score
@@ -40,6 +41,12 @@ class Holdout(NamedTuple):
         inner, sides = dealer.hold_out(FOLDS_OF_PLENTY if plenty else FOLDS, seed)
         counts = [weighted_rows(side) for side in sides]
         return cls(*sides, plenty, inner, counts[0]) if min(counts) and sum(counts) >= FEWEST_ROWS else None
+
+    @classmethod
+    def required(cls, dataset: Dataset, seed: int, dealer: Dealer) -> "Holdout":
+        if (holdout := cls.of(dataset, seed, dealer)) is None:
+            raise DownslopeError("There are too few rows to hold any out, so no model can be judged.")
+        return holdout
 
     def trial(self, dataset: Dataset, recipe: Recipe) -> tuple[Model, Metrics]:
         model = fit_model(dataset.over(self.training), recipe)

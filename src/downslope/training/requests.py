@@ -57,6 +57,12 @@ class Request:
         check_choice("model", request.model, ["auto", *KINDS])
         return request
 
+    @classmethod
+    def of_study(cls, data: Any, target: str | None, options: Mapping[str, Any]) -> "Request":
+        if options.get("init") is not None:
+            raise DownslopeError("A study fits every model afresh, so it takes no init. Only train does.")
+        return cls.of(data, target, options)
+
     @property
     def parameters(self) -> dict[str, Any]:
         return {"random_state": self.seed, **self.settings}

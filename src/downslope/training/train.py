@@ -100,9 +100,13 @@ def train(
     trained = train_on(dataset, recipes, dealer, folds, run)
     trained.record["seconds"] = perf_counter() - started
     CALLS[trained] = request.call("train", folds=folds)
-    for message in [*trained.fit.warnings, *(found["text"] for found in trained.record["findings"])]:
-        warnings.warn(message, DownslopeWarning, stacklevel=2)
+    warn_of(trained)
     return trained
+
+
+def warn_of(model: Model) -> None:
+    for message in [*model.fit.warnings, *(found["text"] for found in model.record["findings"])]:
+        warnings.warn(message, DownslopeWarning, stacklevel=3)
 
 
 def train_on(

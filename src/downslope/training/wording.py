@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from downslope.parts.losses import Goal
+from downslope.runtime.checks import check_choice
 
 METRIC_NAMES = {
     "rmse": "RMSE",
@@ -33,6 +34,12 @@ def shown_metrics(scores: Collection[Mapping[str, Any]], loss: str) -> list[str]
     return [metric for metric in names if any(own.get(metric) is not None for own in scores)]
 
 
+def checked_metric(metric: str, classes: int) -> str | None:
+    """The user's choice, or None for "auto"."""
+    check_choice("metric", metric, ["auto", *list(METRIC_NAMES)[slice(3, 6) if classes else slice(3)]])
+    return None if metric == "auto" else metric
+
+
 def cost(metric: str, score: float | None) -> float:
     """A score turned so that less is better. An undefined one is the worst."""
     if score is None or not math.isfinite(score):
@@ -49,3 +56,25 @@ def figure(score: float | None, like: float | None = None) -> str:
         return f"{score:.3g}"
     magnitude = math.floor(math.log10(size)) if size else 0
     return f"{score:z,.{max(0, 3 - magnitude - (magnitude < 0))}f}"
+
+
+def settings_text(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in settings.items())
+
+
+def best_trials(tuning: Mapping[str, Any], loss: str, most: int = 5) -> list[list[str]]:
+    """A table, header first, of the best finalists of a search and of the defaults among them."""
+    metric, numbered = tuning["metric"], enumerate(tuning["trials"], 1)
+    finalists = [(number, trial) for number, trial in numbered if trial["status"] in ("best", "finalist")]
+    finalists.sort(key=lambda pair: cost(metric, pair[1]["score"]))
+    rows = [
+        [
+            str(number),
+            own["kind"],
+            figure(own["score"], finalists[0][1]["score"]),
+            settings_text(own["settings"]) or "defaults",
+        ]
+        for place, (number, own) in enumerate(finalists)
+        if place < most or not own["settings"]
+    ]
+    return [["trial", "model", f"validation {metric_name(metric, loss)}", "settings"], *rows]

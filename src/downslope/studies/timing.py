@@ -1,0 +1,35 @@
+"""Timing a fit without its first compiling, and stopping one at a deadline."""
+
+import math
+import threading
+from collections.abc import Callable
+from time import perf_counter
+from typing import TypeVar
+
+from downslope.runtime import progress
+
+Result = TypeVar("Result")
+
+
+class OutOfTime(Exception):
+    """The deadline passed during the work."""
+
+
+def timed(work: Callable[[], Result], deadline: float = math.inf) -> tuple[Result, float]:
+    """The result and the seconds that it took. Work that had to compile is run again for its true time.
+
+    A fit reports its progress after every epoch or round, and that is where `OutOfTime` ends it.
+    """
+    owner, compiled = threading.current_thread(), False
+
+    def watch(update: progress.Update) -> None:
+        nonlocal compiled
+        compiled |= update.stage == progress.COMPILING
+        if perf_counter() > deadline and threading.current_thread() is owner:
+            raise OutOfTime
+
+    with progress.listening(watch):
+        started, result = perf_counter(), work()
+        if compiled:
+            started, result = perf_counter(), work()
+    return result, perf_counter() - started
