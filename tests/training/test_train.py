@@ -101,8 +101,6 @@ def test_an_exposure_scales_predictions_and_is_needed(table, rng):
 
 
 def test_real_text_messages(shared_data):
-    reading = ds.ReadOptions(header_row=0, quote="none")
-    model = ds.train(
-        shared_data / "tables" / "SMSSpamCollection.tsv", "column_1", model="linear", reading=reading
-    )
+    model = ds.train(shared_data / "tables" / "SMSSpamCollection.tsv", "column_1", model="linear")
+    assert model.record["rows"] == 5574
     assert model.record["scores"]["accuracy"] >= 0.98

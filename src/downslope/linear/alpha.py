@@ -15,7 +15,7 @@ from downslope.runtime import progress
 PenaltyAt = Callable[[float], Penalty]
 
 ROUGH = 1e-4  # a tolerance that is enough to compare two strengths
-MOST_STEPS = 2000
+MOST_STEPS = 50  # per strength that is tried
 GRID = 4  # choices per factor of ten: rounding keeps row order and blocks from moving the choice
 FOLDS = 5
 ONE_FOLD_IS_ENOUGH = 1000  # held-out rows

@@ -10,6 +10,7 @@ from downslope.data.blocks import Block
 from downslope.linear.gram import Head, gram
 from downslope.linear.kernels import sum_rows
 from downslope.linear.problem import Derivatives, Problem
+from downslope.linear.short import ShortCurvature
 
 LARGEST_HEAD = 2048
 JOINT_HEAD = 768  # past this many coefficients, all classes share one matrix
@@ -54,11 +55,14 @@ class Curvature:
     ) -> None:
         self.problem, self.head = problem, Head.of(chosen, problem.dense, problem.to_raw)
         self.members = self.head.members
+        self.short: ShortCurvature | None = None  # takes over from the diagonal for dense columns
         self.joint = _is_joint(problem, len(self.members))
         self.matrix, self.mean, informative = _head_matrix(sample, point, self.head, self.joint)
         if sample is not problem and informative < FEWEST_PER_MEMBER * len(self.members):
             sample = problem
             self.matrix, self.mean, _ = _head_matrix(problem, point, self.head, self.joint)
+        if problem.is_piecewise:  # there may be no row on a curved piece, yet one will be
+            self.mean = max(self.mean, 1 / (problem.rows * (problem.loss.smoothing or 1)))
         self.sampled = sample is not problem
         self.outside = problem.free & ~chosen
         self.outside[-1] = False
@@ -71,7 +75,7 @@ class Curvature:
         if tail and not self.complete:
             self._measure_tail(point)
 
-    def factorise(self, l2: np.ndarray, damping: float = 0.0) -> None:
+    def factorise(self, l2: np.ndarray, damping: float) -> None:
         """Prepare `solve` for the curvature plus a ridge. Damping adds a share of the typical diagonal."""
         copies = len(self.matrix) // len(self.members)
         self.ridge = np.tile(l2[self.members], copies)
@@ -86,15 +90,15 @@ class Curvature:
         if not self.complete:
             floor = (JITTER + damping) * self.mean * self.problem.mean_square + 1e-300
             self.inverse_tail = self.outside / (self.diagonal + l2 + floor)
+            if self.short:
+                self.short.factorise((l2 + floor)[: self.problem.dense])
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         """The inverse curvature times a gradient."""
         head = gradient[:, self.members]
         solved = lapack.dpotrs(self.factor, head.reshape(-1, len(self.factor)).T, lower=True)[0]
-        step = np.zeros(gradient.shape) if self.complete else gradient * self.inverse_tail
+        step = np.zeros(gradient.shape) if self.complete else self._solve_tail(gradient)
         if not self.complete and self.problem.fit_intercept:
-            # Acting as if the tail were centred parts it from the intercept.
-            step -= gradient[:, -1:] * self.tail_centre * self.inverse_tail
             solved.T.reshape(head.shape)[:, len(self.head.dense)] -= np.einsum(
                 "kj,kj->k", step, self.tail_centre
             )
@@ -107,6 +111,14 @@ class Curvature:
         decided = (self.ridge > 0) - self.ridge * np.einsum("ij,ij->j", inverse, inverse)
         head = decided.sum() * self.problem.shape[0] * len(self.members) / len(self.factor)
         return float(head if self.complete else head + np.vdot(self.diagonal, self.inverse_tail))
+
+    def _solve_tail(self, gradient: np.ndarray) -> np.ndarray:
+        if self.problem.fit_intercept:  # acting as if the tail were centred parts it from the intercept
+            gradient = gradient - gradient[:, -1:] * self.tail_centre
+        step, dense = gradient * self.inverse_tail, self.problem.dense
+        if self.short:
+            step[:, :dense] = self.short.solve(gradient[:, :dense])
+        return step
 
     def _mend_rare_members(self) -> None:
         """A sample can miss the few rows that give a rare level or a heavy tail its curvature."""

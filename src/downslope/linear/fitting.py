@@ -14,7 +14,7 @@ from downslope.linear.alpha import choose_alpha, strongest_alpha
 from downslope.linear.epochs.fitting import fit_epochs, held_apart
 from downslope.linear.epochs.watching import Stop, Trail
 from downslope.linear.model import LinearModel
-from downslope.linear.newton import Solution
+from downslope.linear.newton import SEPARABLE, Solution
 from downslope.linear.optimum import Solver, constant_point, default_tolerance
 from downslope.linear.problem import Problem
 from downslope.linear.scaling import measure
@@ -27,7 +27,6 @@ from downslope.runtime.threads import single_threaded_blas
 
 MOST_STEPS = 5000
 HUBER_REACH = 1.345 * 1.4826  # median absolute residuals that keep 95% efficiency under normal noise
-SEPARABLE = 1e-6  # a mean log loss below this comes only from coefficients that run away
 
 
 def fit_linear(
@@ -124,7 +123,7 @@ class _Descent:
             self._record(lambda: solution.point, loss, 1.0)
         facts: dict[str, Any] = {"alpha": alpha, "gap": solution.gap, "gap_is_bound": solution.bounded}
         facts |= {"objective": solution.objective, "rows": problem.rows}
-        separable = alpha == 0 and problem.goal.name == "log_loss" and loss < SEPARABLE
+        separable = alpha == 0 and problem.goal.name == "log_loss" and loss <= SEPARABLE
         if separable:
             warnings.append(
                 "The classes are perfectly separable, so with alpha=0 no optimum exists: the coefficients "

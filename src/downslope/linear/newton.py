@@ -17,6 +17,7 @@ OnStep = Callable[[Callable[[], np.ndarray], float, float], None]
 SKETCH_CELLS = 1_000_000  # on less data, a pass costs no more than a step on a sample
 NEGLIGIBLE = 1e-10  # an objective below this share of the first one counts as zero
 ROUNDING = 1e-6  # a gap that no step can close counts as converged below this
+SEPARABLE = 1e-6  # a mean log loss below this comes only from coefficients that run away
 LINE_SEARCH_TRIALS = 40
 
 
@@ -48,6 +49,9 @@ class Newton:
         if not self.gradient.size:
             self._start(penalty, tolerance)
         objectives, last_promise, trusted = [self.loss + penalty.value(self.point)], math.inf, False
+        # Without a penalty, the loss of separable classes only creeps toward zero.
+        creeps = self.problem.goal.name == "log_loss" and not (penalty.has_l1 or penalty.l2.any())
+        vanished = SEPARABLE if creeps else 0.0 if self.problem.is_quadratic else self.floor
         while True:
             objective = objectives[-1]
             scale = max(objective, self.floor) or 1.0
@@ -55,7 +59,7 @@ class Newton:
             promise, ratio = proposal.promise, proposal.promise / last_promise
             gap, leap = self._gap(objectives, promise, ratio if trusted else 1.0)
             gap = min(gap + proposal.beyond, max(objective, 0.0)) / scale  # no objective is below zero
-            if gap <= tolerance or (objective <= self.floor and not self.problem.is_quadratic):
+            if gap <= tolerance or objective <= vanished:
                 point = proposal.applied(self.point, 1.0) if leap else self.point
                 return Solution(point, objective - leap * promise / 2, gap, True)
             if self.steps >= most_steps:
@@ -98,13 +102,16 @@ class Newton:
                 return 1e-3 * promise, True
             leap = near and ratio < 0.05  # the last steps kept their promises, each far smaller than before
             return promise * (4 * ratio if leap else 1), leap
+        if self.steering.curvature.short:
+            return 10 * promise, False
         # A diagonal misses slow directions, so also extrapolate the recent gains.
         window = max(len(objectives) // 4, 1)
         if len(objectives) <= 2 * window:
             return 100 * promise, False
         earlier = objectives[-1 - 2 * window] - objectives[-1 - window]
         recent = objectives[-1 - window] - objectives[-1]
-        return 10 * max(promise, recent * recent / max(earlier - recent, 0.1 * recent, 1e-300)), False
+        ahead = recent * recent / max(earlier - recent, 0.1 * recent, 1e-300)
+        return 20 * min(max(promise, ahead), 1e4 * promise), False
 
     def _search(self, proposal: Proposal, penalty: Penalty, objectives: list[float]) -> float:
         """Move along the step far enough to gain, and return the length: 0 if no length gains."""

@@ -9,7 +9,7 @@ from downslope.linear.problem import Problem, derivatives, slope_energy
 from downslope.parts.penalties import Penalty
 
 SMOOTH_TOLERANCE = 5e-7
-CORNER_TOLERANCE = 5e-5
+CORNER_TOLERANCE = 1e-4
 TINY_TOLERANCE, TINY_CELLS = 1e-15, 20_000  # on so little data, full precision costs nothing
 SHARPENING = 0.2
 DUAL_PATIENCE = 100  # epochs, past which Newton steps are the better bet for a smooth loss
@@ -57,9 +57,9 @@ class Solver:
             solution = self.newton.minimise(penalty, precision, most_steps, self.on_step)
             objective, excess = self._true_objective(solution.point, penalty, smoothing)
             gap = (
-                0.0 if objective <= self.newton.floor else excess + 4 * solution.gap
+                0.0 if objective <= self.newton.floor else 2 * excess + 4 * solution.gap
             )  # corners blur a promise
-            settled = excess <= 0.7 * tolerance
+            settled = excess <= 0.35 * tolerance
             spent = (settled and precision <= tolerance / 16) or smoothing < 1e-12 * _first_smoothing(
                 self.problem
             )
@@ -67,7 +67,7 @@ class Solver:
                 return Solution(solution.point, objective, gap, gap <= tolerance)
             precision = tolerance / 16 if settled else max(tolerance / 16, min(excess, 0.1) / 200)
             if not settled:  # the excess falls as the square of the smoothing, or more slowly
-                sharper = smoothing * np.clip(np.sqrt(0.5 * tolerance / excess), SHARPENING, 0.7)
+                sharper = smoothing * np.clip(np.sqrt(0.25 * tolerance / excess), SHARPENING, 0.7)
                 self._smooth(0.0 if sharper < _own_width(self.problem) else float(sharper))
 
     def _smooth(self, smoothing: float) -> None:

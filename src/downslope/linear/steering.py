@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from downslope.linear import short
 from downslope.linear.curvature import JOINT_HEAD, LARGEST_HEAD, Curvature, sample_size, usual_head
 from downslope.linear.problem import Problem
 from downslope.linear.steps import Secant, proximal_newton, quasi_newton
@@ -35,6 +36,7 @@ class Steering:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.stale, self.working_set = problem, True, False
         self.secants: deque[Secant] = deque(maxlen=10 if math.prod(problem.shape) < WIDE else 5)
+        self.wants_short = False
         self.samples: dict[int, Problem] = {}
         self.damping, self.effort, self.age, self.factorised = 0.0, 1, 0, False
 
@@ -62,20 +64,16 @@ class Steering:
         if self.stale or self._beyond(point, gradient) > negligible:
             self._measure(point, gradient)
         penalty = self.penalty
-        if penalty.has_l1 and self.sees_all:
-            step = proximal_newton(self.curvature, self.secants, penalty, point, gradient, self.damping)
+        step = self._proximal_step(point, gradient) if penalty.has_l1 else None
+        if step is not None:
             rise = (penalty.l1 * (np.abs(point + step) - np.abs(point))).sum()
             promise = -float(np.vdot(gradient + penalty.l2 * point, step) + rise)
             return Proposal(step, max(promise, 0.0), self._beyond(point, gradient))
         if not self.factorised:
             self.curvature.factorise(penalty.l2, self.damping)
             self.factorised = True
-        if penalty.has_l1:  # too many non-zeros for a matrix: descend within the present signs
-            steepest = penalty.steepest(point, gradient)
-            signs = np.where(point != 0, np.sign(point), -np.sign(steepest)) * (penalty.l1 > 0)
-            step = quasi_newton(self.curvature, self.secants, steepest, (point != 0) | (steepest != 0))
-            step[(point == 0) & (step * signs < 0)] = 0
-            return Proposal(step, max(-float(np.vdot(steepest, step)), 0.0), signs=signs)
+        if penalty.has_l1:
+            return self._within_signs(point, penalty.steepest(point, gradient))
         steepest = gradient + penalty.l2 * point
         step = quasi_newton(self.curvature, self.secants, steepest)
         if not self.curvature.complete and self.problem.layout.categories:
@@ -91,14 +89,21 @@ class Steering:
         """A step of this length `achieved` that share of its promise, which was `ratio` times the last."""
         problem, sampled = self.problem, self.curvature.sampled
         self.age += 1
-        if problem.is_piecewise:
+        if problem.is_piecewise or not self.sees_all:
             self.damping = min(max(4 * self.damping, 1e-3), 1) if length < 0.3 else self.damping / 4
         if length == 0:
             self.secants.clear()
             self.stale, self.effort = True, 16 * self.effort
         elif not self.sees_all:
             far = self.age < len(objectives) and objectives[-1 - self.age] > 1.3 * objectives[-1]
-            self.stale = far and self.age >= 2 and not problem.is_quadratic
+            self.stale = (far or length < 0.1) and self.age >= 2 and not problem.is_quadratic
+            # The exact inverse costs about a pass per 20 rows: buy it once that much is spent.
+            if (
+                self.age > (2 if self.wants_short else 8 + problem.rows / 20)
+                and short.suits(problem)
+                and self.curvature.outside[: problem.dense].any()
+            ):
+                self.stale = self.wants_short = True
         else:
             misjudged = (length != 1 or abs(achieved - 1) > 0.15) and self.age == 1
             far = objectives[-2] > 1.02 * objectives[-1] and not problem.is_quadratic
@@ -106,14 +111,32 @@ class Steering:
             self.effort *= 4 if slow and sampled and not far else 1
             self.stale = slow or (misjudged and far)
 
+    def _proximal_step(self, point: np.ndarray, gradient: np.ndarray) -> np.ndarray | None:
+        curvature = self.curvature
+        if self.sees_all:
+            return proximal_newton(curvature, self.secants, self.penalty, point, gradient, self.damping)
+        if curvature.short and point.size == self.problem.dense + 1:
+            brake = (self.damping + 1e-5) * curvature.mean
+            return curvature.short.proximal_step(self.penalty, point[0], gradient[0], brake)[None]
+        return None
+
+    def _within_signs(self, point: np.ndarray, steepest: np.ndarray) -> Proposal:
+        """With too many non-zeros for a matrix, take a smooth step on which no sign changes."""
+        signs = np.where(point != 0, np.sign(point), -np.sign(steepest)) * (self.penalty.l1 > 0)
+        step = quasi_newton(self.curvature, self.secants, steepest, (point != 0) | (steepest != 0))
+        step[(point == 0) & (step * signs < 0)] = 0
+        return Proposal(step, max(-float(np.vdot(steepest, step)), 0.0), signs=signs)
+
     def _measure(self, point: np.ndarray, gradient: np.ndarray) -> None:
         working_set = self._choose_working_set(point, gradient) if self.penalty.has_l1 else None
         chosen = usual_head(self.problem) if working_set is None else working_set
         self.working_set = working_set is not None
         sample = self.sample(int(chosen.sum()) + 1)
         self.curvature = Curvature(self.problem, sample, point, chosen, tail=not self.working_set)
+        if self.wants_short and not self.sees_all:
+            self.curvature.short = short.ShortCurvature(self.problem, point)
         self.age, self.stale, self.factorised = 0, False, False
-        if self.sees_all:
+        if self.sees_all or self.wants_short:
             self.secants.clear()
 
     def _beyond(self, point: np.ndarray, gradient: np.ndarray) -> float:

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.blas import daxpy
+from scipy.linalg.lapack import dposv
 
 from downslope.linear.curvature import Curvature
 from downslope.parts.penalties import Penalty, shrink
 from downslope.runtime.compiling import lean_kernel
 
 SWEEP_PRECISION = 1e-7
-SWEEP_WORK = 2e8  # the most multiplications that one coordinate-descent solve may take
+MOST_ROUNDS = 12  # of sweeps and a direct solve
 
 
 class Secant(NamedTuple):
@@ -60,7 +61,12 @@ def proximal_newton(
         bent = matrix @ move + extra * move
         matrix = matrix + np.outer(change, change / secant.product) - np.outer(bent, bent / (move @ bent))
     coef, slope = point[:, members].ravel(), (gradient + penalty.l2 * point)[:, members].ravel()
-    _sweep(np.ascontiguousarray(matrix), extra, np.tile(penalty.l1[members], outputs), coef, slope)
+    matrix, l1 = np.ascontiguousarray(matrix), np.tile(penalty.l1[members], outputs)
+    gained = np.zeros(1)
+    for _ in range(MOST_ROUNDS):
+        if _sweep(matrix, extra, l1, coef, slope, gained):
+            break
+        _solve_support(matrix, extra, l1, coef, slope)
     step = np.zeros(point.shape)
     step[:, members] = coef.reshape(outputs, -1) - point[:, members]
     return step
@@ -70,13 +76,42 @@ def _add_multiple(total: np.ndarray, more: np.ndarray, factor: float) -> None:
     daxpy(more.ravel(), total.ravel(), a=factor)
 
 
-@lean_kernel
-def _sweep(
+def _solve_support(
     matrix: np.ndarray, ridge: np.ndarray, l1: np.ndarray, coef: np.ndarray, slope: np.ndarray
 ) -> None:
-    """Sweep until a sweep gains less than SWEEP_PRECISION times all that was gained."""
-    size, gained, work = len(coef), 0.0, 0.0
-    while work < SWEEP_WORK:
+    """Sweeps crawl along correlated columns, so jump toward the minimum with the present signs."""
+    support = np.flatnonzero(coef)
+    system, held, strengths = (
+        matrix[np.ix_(support, support)] + np.diag(ridge[support]),
+        coef[support],
+        l1[support],
+    )
+    *_, jump, failed = (
+        dposv(system, -(slope[support] + strengths * np.sign(held))) if len(support) else (0, 1)
+    )
+    for length in () if failed else 0.25 ** np.arange(12):
+        new = held + length * jump
+        new[(new * held < 0) & (strengths > 0)] = 0
+        move = new - held
+        if move @ (slope[support] + system @ move / 2) + strengths @ (np.abs(new) - np.abs(held)) < 0:
+            coef[support] = new
+            slope += move @ matrix[support]
+            slope[support] += ridge[support] * move
+            return
+
+
+@lean_kernel
+def _sweep(
+    matrix: np.ndarray,
+    ridge: np.ndarray,
+    l1: np.ndarray,
+    coef: np.ndarray,
+    slope: np.ndarray,
+    gained: np.ndarray,
+) -> bool:
+    """Sweep for about the cost of a direct solve, and say whether the gains have become negligible."""
+    size = len(coef)
+    for _ in range(20 + size // 20):
         gain = 0.0
         for j in range(size):
             bend = matrix[j, j] + ridge[j]
@@ -85,10 +120,10 @@ def _sweep(
             if move != 0:
                 coef[j] = new
                 gain += bend * move * move
-                work += size + 20
                 slope[j] += move * ridge[j]
                 for k in range(size):
                     slope[k] += move * matrix[j, k]
-        gained += gain
-        if not gain > SWEEP_PRECISION * gained:
-            return
+        gained[0] += gain
+        if not gain > SWEEP_PRECISION * gained[0]:
+            return True
+    return False

@@ -10,6 +10,9 @@ from downslope.data.reading.options import SEPARATORS, WHITESPACE, ReadOptions
 from downslope.runtime.errors import DownslopeError
 
 _CANDIDATES = ",;\t|"
+# A writer that quotes cells never goes on after the closing mark, and doubles the marks inside.
+_QUOTATION = re.compile(r'(?m)(^|\t)"[^"\t\n]+" *[^"\s]')
+_DOUBLED_QUOTE = re.compile(r'(?m)(^|\t)"[^"\t\n]*(""[^"\t\n]*){2,}"(\t|\r?$)')
 _SAMPLE_CHARACTERS = 1 << 14
 _ALIGNED_NUMBERS = re.compile(r"\s*[-+.\de]+ {2,}[-+.\de]+ ")
 
@@ -107,6 +110,8 @@ def find_dialect(name: str, head: str, options: ReadOptions) -> Dialect:
     separator = options.separator or (declared[1] if declared and declared[1].isascii() else None)
     sample = _first_lines(head)
     dialect = Dialect(WHITESPACE) if separator == WHITESPACE else _sniffed(name, sample, separator)
+    if dialect.separator == "\t" and _QUOTATION.search(head) and not _DOUBLED_QUOTE.search(head):
+        dialect = replace(dialect, quote=None)
     if options.quote is not None:
         dialect = replace(dialect, quote=None if options.quote == "none" else options.quote)
     if separator is None and _is_aligned(sample, dialect):

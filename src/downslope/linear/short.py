@@ -1,0 +1,76 @@
+"""The exact inverse curvature of many dense columns on few rows, through a matrix of rows by rows."""
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from downslope.data.blocks import Block
+from downslope.linear.problem import Derivatives, Problem
+from downslope.parts.penalties import Penalty
+
+MOST_ROWS = 4096
+MOST_STEPS = 50
+LEAST_RIDGE = 1e-8  # of the mean curvature, so that alpha=0 has an inverse too
+
+
+def suits(problem: Problem) -> bool:
+    return problem.source.in_memory and problem.rows <= min(MOST_ROWS, problem.dense)
+
+
+class ShortCurvature:
+    """Woodbury's identity for `Z^T Z + ridge`, where Z holds the centred rows times root curvatures."""
+
+    def __init__(self, problem: Problem, point: np.ndarray) -> None:
+        def present(block: Block, found: Derivatives) -> tuple[list[np.ndarray], list[np.ndarray]]:
+            kept = block.weights > 0
+            return [block.rows.numbers[kept]], [found.curvatures.mean(axis=0)[kept]]
+
+        numbers, curvatures = map(np.concatenate, problem.total_of_curvature(point, present))
+        rows = np.nan_to_num(numbers - problem.axes.centre, copy=False) * problem.to_raw[: problem.dense]
+        self.mean, self.fit_intercept = curvatures.sum() / problem.weight + 1e-300, problem.fit_intercept
+        self.centre = curvatures @ rows / (self.mean * problem.weight) * problem.fit_intercept
+        self.rows = (rows - self.centre) * np.sqrt(curvatures / problem.weight)[:, None]
+
+    def factorise(self, ridge: np.ndarray) -> None:
+        self.inverse = 1 / np.maximum(ridge, LEAST_RIDGE * self.mean)
+        self.factor = _factor(self.rows, self.inverse)
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        step = gradient * self.inverse
+        return step - cho_solve(self.factor, self.rows @ step.T).T @ self.rows * self.inverse
+
+    def proximal_step(
+        self, penalty: Penalty, point: np.ndarray, gradient: np.ndarray, brake: float
+    ) -> np.ndarray:
+        """The minimum of the quadratic model plus L1, for one output and no other columns.
+
+        Given the step's effect on the rows, each coefficient has a closed form; Newton's method finds that
+        effect. `brake` is a ridge on the step itself, which keeps this well posed.
+        """
+        coef, l1, l2 = point[:-1], penalty.l1[:-1], penalty.l2[:-1]
+        slope = gradient[:-1] - gradient[-1] * self.centre
+        ridge = np.maximum(l2 + brake, LEAST_RIDGE * self.mean)
+
+        def respond(effect: np.ndarray) -> tuple[np.ndarray, float]:
+            pull = (ridge - l2) * coef - slope - effect @ self.rows
+            new = (pull - np.clip(pull, -l1, l1)) / ridge
+            return new, float(effect @ (effect / 2 + self.rows @ coef) + (ridge * new) @ new / 2)
+
+        effect = np.zeros(len(self.rows))
+        new, cost = respond(effect)
+        for _ in range(MOST_STEPS):
+            miss, active = effect - self.rows @ (new - coef), new != 0
+            move = -cho_solve(_factor(self.rows[:, active], 1 / ridge[active]), miss)
+            for length in 0.25 ** np.arange(20):
+                new, reached = respond(effect + length * move)
+                if reached <= cost + 1e-4 * length * (miss @ move):
+                    break
+            effect, cost = effect + length * move, reached
+            if length == 1 and np.array_equal(active, new != 0):
+                break
+        step = new - coef
+        return np.append(step, -gradient[-1] / self.mean * self.fit_intercept - self.centre @ step)
+
+
+def _factor(rows: np.ndarray, inverse_ridge: np.ndarray) -> tuple[np.ndarray, bool]:
+    scaled = rows * np.sqrt(inverse_ridge)
+    return cho_factor(scaled @ scaled.T + np.eye(len(scaled)))
