@@ -99,9 +99,9 @@ def automatic():
 
 def chunks():
     """`partial_fit` on 256 rows at a time."""
-    start_race()
-    ratios = []
     for step, settings in ("named step", {"learning_rate": "constant", "eta0": 1e-3}), ("online rule", {}):
+        start_race()
+        ratios = []
         for columns, kind, estimator in (
             (10, "f8", "SGDClassifier"),
             (100, "f8", "SGDClassifier"),
@@ -118,7 +118,8 @@ def chunks():
                 return model
 
             ratios.append(race(f"{estimator}, {step}", estimator, settings | loss, X, y, stream))
-    verdict("partial_fit", ratios, 5)
+        verdict(f"partial_fit, {step}", ratios, 5)
+        print()
 
 
 def published():

@@ -239,6 +239,8 @@ class BaseSGD(BaseEstimator):
         return X @ (coef[0] if len(coef) == 1 else coef.T) + self.intercept_
 
     def _new_seed(self) -> int:
+        if isinstance(self.random_state, int):  # seeding a generator takes longer than a small fit
+            return self.random_state
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
     def _threads(self) -> int:

@@ -18,20 +18,28 @@ from downslope.runtime.errors import DownslopeError
 
 REALS = np.dtype(np.float64), np.dtype(np.float32)
 SMALL_CHUNK = 4096  # rows
+_PLAIN = np.ndarray, sparse.csr_array, sparse.csr_matrix
 _CHECKS = {"accept_sparse": "csr", "dtype": list(REALS), "ensure_all_finite": False}
 
 
 def checked_matrix(estimator: Any, X: Any) -> Any:
     """For prediction. Like `checked_pair`, it leaves `require_finite` to the caller."""
-    return X if _is_plain(estimator, X) else validate_data(estimator, X, reset=False, **_CHECKS)
+    return (
+        X
+        if _is_plain(X) and _is_expected(estimator, X)
+        else validate_data(estimator, X, reset=False, **_CHECKS)
+    )
 
 
 def checked_pair(estimator: Any, X: Any, y: Any, reset: bool) -> tuple[Any, np.ndarray]:
     """scikit-learn's own checks take longer than learning from a small chunk does."""
     plain_y = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biufU"
-    if not reset and plain_y and _is_plain(estimator, X) and len(y) == X.shape[0]:
+    if plain_y and _is_plain(X) and len(y) == X.shape[0] and (reset or _is_expected(estimator, X)):
         if y.dtype.kind == "f":
             require_finite(y, "y")
+        if reset:
+            estimator.n_features_in_ = X.shape[1]
+            vars(estimator).pop("feature_names_in_", None)
         return X, y
     return validate_data(estimator, X, y, reset=reset, **_CHECKS)
 
@@ -97,12 +105,10 @@ def validation_mask(
     return mask
 
 
-def _is_plain(estimator: Any, X: Any) -> bool:
-    return (
-        type(X) in (np.ndarray, sparse.csr_array, sparse.csr_matrix)
-        and X.dtype in REALS
-        and X.ndim == 2
-        and X.shape[0] > 0
-        and X.shape[1] == getattr(estimator, "n_features_in_", None)
-        and not hasattr(estimator, "feature_names_in_")
-    )
+def _is_plain(X: Any) -> bool:
+    return type(X) in _PLAIN and X.dtype in REALS and X.ndim == 2 and 0 not in X.shape
+
+
+def _is_expected(estimator: Any, X: Any) -> bool:
+    known = vars(estimator)
+    return X.shape[1] == known.get("n_features_in_") and "feature_names_in_" not in known

@@ -15,8 +15,9 @@ from downslope.data.blocks import Block
 from downslope.data.layout import Layout
 from downslope.data.sources import MemorySource
 from downslope.linear.epochs.dealing import has_zeros
-from downslope.linear.epochs.fitting import PATIENCE, fit_epochs
+from downslope.linear.epochs.fitting import fit_epochs
 from downslope.linear.epochs.named import NamedSteps, Recipe, Stopping
+from downslope.linear.epochs.planning import PATIENCE
 from downslope.linear.epochs.stream import OnlinePenalty, Stream
 from downslope.linear.fitting import fit_linear
 from downslope.linear.model import LinearModel
@@ -29,6 +30,7 @@ from downslope.runtime.threads import single_threaded_blas
 
 ETA0, MAX_ITER = 0.01, 1000  # scikit-learn's defaults
 TIGHT = 1e-7  # a `tol` below this asks for more than the auto optimizer gives anyway
+FINEST = 1e-6  # an average never quite stops improving, so tol=0 would never end
 WEIGHTLESS = 1e-200  # scikit-learn counts a row of no weight as an update, where our epochs would skip it
 # scikit-learn steps on a row that lies exactly on the margin, so these margins are a hair wider.
 CORNERED = {"hinge": Margin(math.nextafter(1.0, 2.0), 0.0, 1.0), "perceptron": Margin(1e-290, 0.0, 1.0)}
@@ -180,7 +182,7 @@ class Trainer:
             if self.given["loss"] == "perceptron":
                 problem = problem.with_loss(self.loss)
             checked = None if validation is None else problem.over(MemorySource(validation.cut(), threads))
-            return fit_epochs(problem, settings, self.alpha, seed, model, checked)
+            return fit_epochs(problem, settings, self.alpha, seed, model, checked, block)
 
     def _settings(self, after_epoch: AfterEpoch) -> LinearSettings:
         given = self.given
@@ -191,7 +193,8 @@ class Trainer:
         }
         if not self._by_epochs:
             return LinearSettings(**chosen, tol=given["tol"] if 0 < given["tol"] < TIGHT else "auto")
-        chosen |= {name: given[name] for name in ("tol", "shuffle", "early_stopping")}
+        chosen |= {name: given[name] for name in ("shuffle", "early_stopping")}
+        chosen["tol"] = None if given["tol"] is None else max(given["tol"], FINEST)
         chosen |= {"optimizer": "stochastic", "max_iter": self.epochs, "average": given["average"] or "auto"}
         if given["early_stopping"] or given["n_iter_no_change"] != PATIENCE:
             chosen["n_iter_no_change"] = given["n_iter_no_change"]

@@ -11,7 +11,8 @@ from downslope.data.layout import Layout
 from downslope.data.sources import Source
 from downslope.linear import inference
 from downslope.linear.alpha import choose_alpha, strongest_alpha
-from downslope.linear.epochs.fitting import fit_epochs, held_apart
+from downslope.linear.epochs.fitting import fit_epochs
+from downslope.linear.epochs.validation import held_apart
 from downslope.linear.epochs.watching import Stop, Trail
 from downslope.linear.model import LinearModel
 from downslope.linear.newton import SEPARABLE, Solution

@@ -21,7 +21,8 @@ class Elsewhere(MemorySource):
 
 @pytest.fixture(autouse=True)
 def small_hands(monkeypatch):
-    for name, value in {"COPIED_CELLS": 6000, "SHARED_ROWS": 2000, "MOST_BLOCKS": 20, "RUNS": 200}.items():
+    sizes = {"COPIED_CELLS": 6000, "CELLS_PER_VISIT": 1, "KEPT_CELLS": 0, "SHARED_ROWS": 2000}
+    for name, value in (sizes | {"MOST_BLOCKS": 20, "RUNS": 200}).items():
         monkeypatch.setattr(dealing, name, value)
 
 
@@ -37,9 +38,12 @@ def dealt(kind, seed, epoch=0):
         dealer = dealing.InPlace(block, seed)
     else:
         dealer = dealing.Gathering(kind(pieces(block)), AS_THEY_ARE, seed, 3 * SIZE)
-    hands = [deal() for deal in dealer.epoch(epoch)]
-    assert all((block.rows.numbers[order, 0] == block.targets[order]).all() for block, order in hands)
-    return [block.targets[order] for block, order in hands]
+    hands = []
+    for deal in dealer.epoch(epoch):
+        block, order = deal()
+        np.testing.assert_array_equal(block.rows.numbers[order, 0], block.targets[order])
+        hands.append(block.targets[order])
+    return hands
 
 
 @pytest.mark.parametrize("kind", [None, MemorySource, Elsewhere])

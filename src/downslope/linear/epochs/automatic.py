@@ -7,18 +7,19 @@ import numpy as np
 
 from downslope.data.blocks import Block
 from downslope.linear.epochs.coordinates import Coordinates
-from downslope.linear.epochs.walk import lean_kernel
 from downslope.linear.kernels import scores_of, sum_rows
 from downslope.linear.model import NO_OFFSETS
 from downslope.linear.problem import Problem, derivatives, slope_energy
 from downslope.parts.rows import frozen
 from downslope.parts.rules import Adaptive, Rule
+from downslope.runtime.compiling import lean_kernel
 
 SAMPLE_ROWS = 4000
 POWER_STEPS = 8
 ENOUGH_UPDATES, UPDATES_PER_COLUMN = 300, 10  # in an epoch
 CAUTION = 0.5  # the share of the largest safe step that a noisy gradient gets
 ADAGRAD_HEAD_START = 16.0  # its steps shrink as 1 / sqrt(updates), so it starts higher
+NEAR_ENOUGH = 2.0
 UNEVEN = 30.0  # sparse columns whose sizes differ by less than this share one scale
 
 
@@ -27,6 +28,10 @@ class Terrain(NamedTuple):
 
     slope: float  # the root mean square over rows
     curvature: float  # of the parabola that has this slope and this loss, and a minimum of zero
+
+    @property
+    def loss(self) -> float:
+        return self.slope**2 / (2 * self.curvature)
 
     @classmethod
     def around(cls, problem: Problem, intercepts: np.ndarray) -> "Terrain":
@@ -65,10 +70,18 @@ def balanced_factors(
     return factor / np.maximum(factor * root_l2 / math.sqrt(terrain.curvature), 1)
 
 
+def is_balanced(problem: Problem, factor: np.ndarray) -> bool:
+    """Whether raw columns are so near to their balanced selves that copying them would gain little."""
+    in_use, centre = factor[factor != 0], problem.axes.centre
+    near = ((in_use > 1 / NEAR_ENOUGH) & (in_use < NEAR_ENOUGH)).all()
+    return bool(near and np.abs(centre).max(initial=0) < 1 and centre @ centre < 1)
+
+
 def first_rate(problem: Problem, coordinates: Coordinates, terrain: Terrain, rule: Rule, size: int) -> float:
     """The inverse of the curvature that a batch of `size` rows meets: the data's, plus its own rows'."""
     scaling = problem.scaling
     mean = scaling.mean - np.pad(coordinates.centre, (0, len(scaling.mean) - problem.dense))
+    mean[: problem.dense] += coordinates.shift  # which is zero unless the factors are 1
     sizes = np.append(np.hypot(scaling.spread, mean), 1) * coordinates.factor
     noise = float(sizes @ sizes) / size if size < problem.rows else 0.0
     # With rows to spare, smaller steps still arrive in the first epoch, and leave less noise there.

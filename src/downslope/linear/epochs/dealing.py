@@ -4,6 +4,7 @@ A hand takes short runs of rows from all along the source and shuffles them, so 
 label train as well as shuffled ones, in bounded memory. Only the data and the seed decide the hands.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from functools import partial
@@ -14,11 +15,13 @@ import numpy as np
 from downslope.data.blocks import Block
 from downslope.data.sources import Source
 from downslope.linear.epochs.coordinates import Coordinates
-from downslope.linear.epochs.walk import lean_kernel
 from downslope.parts.rows import Rows
+from downslope.runtime.compiling import lean_kernel
 from downslope.runtime.intrinsics import scramble
 
-COPIED_CELLS = 1 << 21  # in a hand that is gathered
+COPIED_CELLS = 1 << 19  # in a hand that is gathered, at least: it should stay in the cache
+CELLS_PER_VISIT = 1 << 15  # that a hand takes from a block, at least, to be worth the call
+KEPT_CELLS = 1 << 22  # up to here, all rows are gathered once and for all
 SHARED_CELLS = 1 << 24  # in a hand that is read in place: some hundredths of a second
 SHARED_ROWS = 1 << 16
 FEW_CELLS = 1 << 18  # a chunk this small is one hand, with no dealer
@@ -29,6 +32,25 @@ MOST_BLOCKS = 64  # that one hand draws on, or a long file would cost time in th
 class Hand(NamedTuple):
     block: Block
     order: np.ndarray  # uint32 positions in the block; rows of no weight are left out
+
+
+class Space:
+    """Memory for one hand after another. Fresh pages would cost more than the copying does."""
+
+    def __init__(self) -> None:
+        self._numbers, self._values = np.empty(0), np.empty(0)
+        self._columns = np.empty(0, np.uint32)
+
+    def arrays(self, rows: int, dense: int, entries: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        if len(self._numbers) < rows * dense:
+            self._numbers = np.empty(rows * dense * 9 // 8)
+        if len(self._values) < entries:
+            self._columns, self._values = np.empty(entries * 9 // 8, np.uint32), np.empty(entries * 9 // 8)
+        return (
+            self._numbers[: rows * dense].reshape(rows, dense),
+            self._columns[:entries],
+            self._values[:entries],
+        )
 
 
 class InPlace:
@@ -53,13 +75,18 @@ class InPlace:
 
 
 class Gathering:
-    """Deals from any source, copying each hand into the descent's coordinates."""
+    """Deals from any source, copying each hand into the descent's coordinates.
+
+    A hand holds until the next but one is dealt.
+    """
 
     def __init__(self, source: Source[Block], coordinates: Coordinates, seed: int | None, cells: int) -> None:
         self.source, self.coordinates, self.seed = source, coordinates, seed
         # Group g is every block whose position leaves the remainder g, so each spans the whole input.
         self.groups = len(source) if seed is None else math.ceil(len(source) / MOST_BLOCKS)
-        self.hands = max(1, math.ceil(cells / self.groups / COPIED_CELLS))
+        wanted = max(COPIED_CELLS, CELLS_PER_VISIT * len(source) // self.groups)
+        self.hands = max(1, math.ceil(cells / self.groups / wanted))
+        self._spaces = itertools.cycle([Space(), Space()])
 
     def epoch(self, number: int) -> list[Callable[[], Hand]]:
         turns = [(group, hand) for group in range(self.groups) for hand in range(self.hands)]
@@ -83,7 +110,7 @@ class Gathering:
                 pieces.append(Hand(block, picks))
             elif len(picks) or not pieces:
                 pieces.append(every_row(block.take(picks.astype(np.intp))))
-        dealt = every_row(gather(pieces, self.coordinates))
+        dealt = every_row(gather(pieces, self.coordinates, next(self._spaces)))
         if self.seed is not None:
             _shuffle(dealt.order, _key(self.seed, epoch, -1 - hand * self.groups - group))
         return dealt
@@ -96,7 +123,7 @@ def dealer_for(
     source: Source[Block], coordinates: Coordinates, seed: int | None, cells: int, cost: int
 ) -> Dealer:
     """`cells` counts the source's cells and rows. Little data is gathered once, for all epochs."""
-    if cells > 2 * COPIED_CELLS:
+    if cells > KEPT_CELLS:
         return Gathering(source, coordinates, seed, cells)
     return InPlace(gather([every_row(block) for block in source], coordinates), seed, cost)
 
@@ -109,15 +136,19 @@ def every_row(block: Block, seed: int | None = None, epoch: int = 0) -> Hand:
     return Hand(block, order)
 
 
-def gather(pieces: list[Hand], coordinates: Coordinates) -> Block:
+def gather(pieces: list[Hand], coordinates: Coordinates, space: Space | None = None) -> Block:
     """The chosen rows in the given coordinates, as float64 numbers and sparse entries."""
     size, count, first = 0, 0, pieces[0].block
     for block, order in pieces:
         size += len(order)
         count += _count_entries(block.rows.starts, order) if len(block.rows.values) else 0
     count += size * first.rows.codes.shape[1]
-    sparse = np.zeros(size + 1, np.uint64), np.empty(count, np.uint32), np.empty(count)
-    rows = Rows(np.empty((size, len(coordinates.centre))), np.empty((size, 0), np.uint32), *sparse)
+    dense = len(coordinates.centre)
+    if space is None:
+        numbers, columns, values = np.empty((size, dense)), np.empty(count, np.uint32), np.empty(count)
+    else:
+        numbers, columns, values = space.arrays(size, dense, count)
+    rows = Rows(numbers, np.empty((size, 0), np.uint32), np.zeros(size + 1, np.uint64), columns, values)
     into, filled = (
         Block(
             rows,

@@ -11,6 +11,7 @@ from downslope.data.blocks import Block
 from downslope.data.sources import add
 from downslope.linear.epochs.dealing import Dealer, Hand
 from downslope.linear.epochs.kernel import Method, Tally, visit
+from downslope.linear.epochs.rowwise import Rowwise
 from downslope.linear.epochs.walk import SCALE, UPDATES, Walk
 from downslope.parts.losses import Loss
 from downslope.parts.rows import Rows
@@ -20,7 +21,7 @@ from downslope.runtime.threads import run_all
 
 Watch = tuple[int, Callable[[], None]]  # a number of rows, and what to call after each such stretch
 NO_ROWS = Hand(Block.of(Rows.of(np.empty((0, 0))), np.empty(0)), np.empty(0, np.uint32))
-MOST_WORK = 1 << 25  # coefficient updates between returns to Python, where Ctrl-C is heard
+MOST_WORK = 1 << 26  # between returns to Python, where Ctrl-C is heard
 
 
 @dataclass
@@ -35,6 +36,11 @@ class Descent:
         """The step size of the latest update."""
         return rate_at(self.schedule, max(self.walk.clock[UPDATES], 1.0))
 
+    @property
+    def cost(self) -> int:
+        """The work per cell, where one plain update of one score is 1."""
+        return len(self.walk.coef) * (1 if isinstance(self.method, Rowwise) else 16)
+
     def learn(self, hand: Hand, last: bool = True) -> Tally:
         return visit(self.loss, self.method, self.walk, self.schedule, *hand, last)
 
@@ -45,7 +51,11 @@ class Descent:
         """Visit every row once."""
         deals, tally = dealer.epoch(number), Tally()
         hand = deals[0]()
-        if len(deals) == 1 and not watch and hand.block.rows.cells * len(self.walk.coef) < MOST_WORK:
+        if (
+            len(deals) == 1
+            and not watch
+            and (hand.block.rows.cells + 8 * hand.block.size) * self.cost < MOST_WORK
+        ):
             return self.learn(hand)
         for done, deal in enumerate(deals[1:], 1):
             jobs: list[Callable[[], Any]] = [partial(self._play, hand, False, watch), deal]
@@ -56,7 +66,7 @@ class Descent:
 
     def _play(self, hand: Hand, last: bool, watch: Watch | None) -> Tally:
         block, order = hand
-        work = (block.rows.cells // max(block.size, 1) + 8) * len(self.walk.coef)
+        work = (block.rows.cells // max(block.size, 1) + 8) * self.cost
         stretch, tally = watch[0] if watch else max(1, MOST_WORK // work), Tally()
         for start in range(0, max(len(order), 1), stretch):
             ends = last and start + stretch >= len(order)

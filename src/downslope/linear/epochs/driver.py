@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -38,8 +37,7 @@ class Standing(NamedTuple):
     validation_loss: float = math.nan
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     epochs: int
     margin: Callable[[float], float] | None  # the least gain on a merit that counts; None sees no stalls
     patience: int

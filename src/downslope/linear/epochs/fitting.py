@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from downslope.data.blocks import Block
-from downslope.data.sources import Source
-from downslope.linear.epochs.automatic import Terrain, balanced_factors, first_rate
+from downslope.linear.epochs.automatic import Terrain, balanced_factors, first_rate, is_balanced
 from downslope.linear.epochs.batched import GRADIENT, ROWS, Batched
 from downslope.linear.epochs.coordinates import Coordinates, about
-from downslope.linear.epochs.dealing import dealer_for
+from downslope.linear.epochs.dealing import Dealer, InPlace, dealer_for
 from downslope.linear.epochs.descent import Descent, Watch
 from downslope.linear.epochs.driver import (
     WORST_RATIO,
@@ -24,13 +23,14 @@ from downslope.linear.epochs.driver import (
     can_run_away,
 )
 from downslope.linear.epochs.kernel import Method, Tally
+from downslope.linear.epochs.planning import plan_for
 from downslope.linear.epochs.rowwise import DAMPED, FREE, Rowwise
 from downslope.linear.epochs.walk import Walk
 from downslope.linear.epochs.watching import Trail
-from downslope.linear.kernels import loss_and_gradient
+from downslope.linear.kernels import loss_and_gradient, scores_of
 from downslope.linear.model import LinearModel
 from downslope.linear.optimum import constant_point
-from downslope.linear.problem import Problem
+from downslope.linear.problem import Problem, derivatives
 from downslope.linear.settings import LinearSettings
 from downslope.parts.fits import Fit
 from downslope.parts.penalties import Penalty
@@ -41,14 +41,8 @@ from downslope.runtime.errors import DownslopeError
 
 USUAL_BATCH = 32
 FEWEST_BATCHES = 8  # in an epoch, when the batch size is automatic
-EPOCHS, BATCH_EPOCHS = 1000, 10_000
-TOLERANCE, BATCH_TOLERANCE = 1e-5, 1e-9
-PATIENCE = 5
-PATIENCE_UPDATES = 5000  # so many updates without a gain are as telling as `PATIENCE` epochs
-LEAST_SHARE = 1e-4  # of the first step size, where an adaptive schedule ends
-NOISELESS = 1e-8  # a share of the constant model's loss that counts as none
+RISING_EPOCHS = 5
 EPSILON = 1e-8
-GOLDEN_TURN = np.uint64(0x9E3779B97F4A7C15)  # its multiples fill the circle of uint64s most evenly
 
 
 def fit_epochs(
@@ -58,8 +52,10 @@ def fit_epochs(
     seed: int,
     start: LinearModel | None = None,
     validation: Problem | None = None,
+    whole: Block | None = None,
 ) -> Fit:
-    return _Epochs(problem, settings, alpha, start, validation).fit(seed)
+    """`whole` is the source as one block with no missing numbers or codes, which may be read in place."""
+    return _Epochs(problem, settings, alpha, start, validation, whole).fit(seed)
 
 
 class _Epochs:
@@ -70,13 +66,14 @@ class _Epochs:
         alpha: float,
         start: LinearModel | None,
         validation: Problem | None,
+        whole: Block | None,
     ) -> None:
         self.problem, self.settings, self.alpha, self.validation = problem, settings, alpha, validation
         self.automatic, self.size = settings.learning_rate == "auto", _batch_size(settings, problem.rows)
         self.trail = Trail(settings)
         constant = constant_point(problem) if self.automatic else np.zeros(problem.shape)
         self.terrain = Terrain.around(problem, constant[:, -1])
-        self.coordinates, self.penalty = self._coordinates()
+        self.coordinates, self.penalty, self.in_place = self._coordinates(whole)
         self.rule = RULES[settings.chosen_optimizer](
             float(settings.momentum), EPSILON * (self.terrain.slope if self.automatic else 1)
         )
@@ -93,7 +90,8 @@ class _Epochs:
         if self.size < problem.rows:
             cells, source = problem.scaling.cells + 2 * problem.rows, problem.source
             order = seed if self.settings.shuffle else None
-            dealer = dealer_for(source, self.coordinates, order, cells, problem.goal.outputs)
+            dealer: Dealer | None = InPlace(self.in_place, order) if self.in_place else None
+            dealer = dealer or dealer_for(source, self.coordinates, order, cells, problem.goal.outputs)
             epoch = partial(self.descent.epoch, dealer, threads=source.threads, watch=self._watch())
         driver = Driver(self.descent, plan, self.start, self.trail)
         ending = driver.run(epoch, self._judge)
@@ -101,21 +99,23 @@ class _Epochs:
             self._check_size(driver.chosen)
         return self._finish(driver.chosen, ending, plan)
 
-    def _coordinates(self) -> tuple[Coordinates, Penalty]:
+    def _coordinates(self, whole: Block | None) -> tuple[Coordinates, Penalty, Block | None]:
         problem, settings, centre = self.problem, self.settings, self.problem.axes.centre
         units = problem.scaling.units(problem.layout) if settings.standardize else np.ones(problem.axes.width)
         l1, l2 = self.alpha * settings.l1_ratio, self.alpha * (1 - settings.l1_ratio)
         units, shift = np.append(units, 0), np.zeros(len(centre))
         if self.automatic:
             factor = balanced_factors(problem, math.sqrt(l2) * units, self.terrain, settings.standardize)
-        elif settings.standardize:
-            factor = problem.free / np.append(units[:-1], 1)
+            raw = whole is not None and is_balanced(problem, factor)
         else:
+            factor, raw = problem.free / np.append(units[:-1], 1), not settings.standardize
+        if raw:
             factor, shift = np.append(np.ones(problem.axes.width), problem.fit_intercept), centre.copy()
         units *= factor
         weight_factor = problem.rows / problem.weight
         coordinates = Coordinates(centre.copy(), shift, factor, problem.layout.category_starts, weight_factor)
-        return coordinates, Penalty(l1 * units, l2 * units * units)
+        in_place = whole if whole is None or weight_factor == 1 else whole.reweighted(np.array(weight_factor))
+        return coordinates, Penalty(l1 * units, l2 * units * units), in_place if raw else None
 
     def _fresh(self, coef: np.ndarray) -> tuple[Method, Walk]:
         problem, settings, (l1, l2, _) = self.problem, self.settings, self.penalty
@@ -148,27 +148,11 @@ class _Epochs:
         return Schedule.named(settings.schedule, first, settings.power_t, self.alpha)
 
     def _plan(self) -> Plan:
-        settings, whole = self.settings, self.size == self.problem.rows
-        usual = BATCH_TOLERANCE if whole else TOLERANCE
-        tol = usual if settings.tol is None or settings.tol == "auto" else settings.tol
-        floor = NOISELESS * self.terrain.slope**2 / self.terrain.curvature
-        self_tuning = self.automatic and settings.schedule == "auto"
-        if settings.early_stopping and self.descent.walk.average_from < math.inf:
-            self_tuning = False  # an average is quiet enough to be judged at its first stall
-        patience = settings.n_iter_no_change
-        if patience == "auto":
-            updates = self.problem.rows / self.size
-            patience = min(math.ceil(PATIENCE_UPDATES / updates), PATIENCE) if self_tuning else PATIENCE
-        return Plan(
-            (BATCH_EPOCHS if whole else EPOCHS) if settings.max_iter == "auto" else settings.max_iter,
-            lambda merit: tol * max(merit, floor),
-            patience,
-            settings.tol is not None,
-            self.descent.rate * LEAST_SHARE if self_tuning or settings.schedule == "adaptive" else math.inf,
-            until_quiet=self_tuning,
-            keeps_best=self.automatic or bool(settings.early_stopping),
+        return plan_for(
+            self.settings, self.problem.rows / self.size, self.descent, self.terrain.loss
+        )._replace(
             restart=self._restart if self.automatic else None,
-            ceiling=max(2 * self.start.merit, floor / NOISELESS),
+            ceiling=2 * max(self.start.merit, self.terrain.loss),
             after_epoch=lambda _, standing: self.trail.show(lambda: self._model(standing.coef)),
         )
 
@@ -187,7 +171,7 @@ class _Epochs:
         method, walk = self.descent.method, self.descent.walk
         assert isinstance(method, Batched)
         if not self.gradient.size or walk.average_from < math.inf:
-            self.gradient = self._evaluate(self.problem, walk.coef)[1]
+            self.gradient = self._evaluate(walk.coef)[1]
         method.memory[GRADIENT] = self.coordinates.gradient_inside(self.gradient) * self.size
         method.counts[ROWS] = self.size
         self.descent.settle()
@@ -195,15 +179,27 @@ class _Epochs:
             watch[1]()
         return Tally()
 
-    def _evaluate(self, problem: Problem, coef: np.ndarray) -> tuple[float, np.ndarray]:
+    def _mean_loss(self, problem: Problem, coef: np.ndarray) -> float:
+        axes, loss, outside = problem.axes, problem.loss, frozen(self.coordinates.outward(coef))
+
+        def summed(block: Block) -> float:
+            return derivatives(block, loss, scores_of(block.rows, axes, outside, block.offsets)).loss
+
+        return problem.source.total(summed) / problem.weight
+
+    def _evaluate(self, coef: np.ndarray) -> tuple[float, np.ndarray]:
+        problem = self.problem
         axes, loss, outside = problem.axes, problem.loss, frozen(self.coordinates.outward(coef))
         total, gradient = problem.source.total(lambda block: loss_and_gradient(block, axes, loss, outside))
         return total / problem.weight, gradient / problem.weight
 
     def _standing(self, coef: np.ndarray) -> Standing:
         with np.errstate(all="ignore"):
-            loss, self.gradient = self._evaluate(self.problem, coef)
-            held_out = self._evaluate(self.validation, coef)[0] if self.validation else math.nan
+            if self.size == self.problem.rows:
+                loss, self.gradient = self._evaluate(coef)
+            else:
+                loss = self._mean_loss(self.problem, coef)
+            held_out = self._mean_loss(self.validation, coef) if self.validation else math.nan
             merit = held_out if self.settings.early_stopping else loss + self.penalty.value(coef)
         return Standing(coef, loss, merit if np.isfinite(coef).all() else math.nan, held_out)
 
@@ -219,13 +215,11 @@ class _Epochs:
 
     def _check_size(self, final: Standing) -> None:
         losses = self.trail.columns["loss"]
-        usual = max(self.start.loss, self.terrain.slope**2 / (2 * self.terrain.curvature))
+        usual = max(self.start.loss, self.terrain.loss)
         # With exact gradients, a loss that rises faster and faster will never turn back.
-        rises = np.diff(losses[-PATIENCE:]) if self.size == self.problem.rows else np.empty(0)
-        soars = len(rises) > 2 and rises[0] > TOLERANCE * losses[-1] and (np.diff(rises) > 0).all()
-        if can_run_away(self.problem.loss) and (
-            final.loss > WORST_RATIO * usual or (soars and rises[-1] > 0)
-        ):
+        rises = np.diff(losses[-RISING_EPOCHS:]) if self.size == self.problem.rows else np.empty(0)
+        soars = len(rises) > 2 and rises[0] > 1e-5 * losses[-1] and (np.diff(rises) > 0).all()
+        if can_run_away(self.problem.loss) and (final.loss > WORST_RATIO * usual or (soars)):
             raise self._diverged(f"rose to {losses[-1]:.3g}")
 
     def _diverged(self, symptom: str) -> DivergenceError:
@@ -261,21 +255,6 @@ class _Epochs:
         return Fit(
             self._model(final.coef), self.problem.goal, self.trail, ending == "converged", facts, warnings
         )
-
-
-def held_apart(source: Source[Block], fraction: float, seed: int) -> tuple[Source[Block], Source[Block]]:
-    """The training rows, and a `fraction` for validation that is spread evenly even over sorted rows."""
-
-    def held(block: Block) -> np.ndarray:
-        return ((block.row_numbers + np.uint64(seed % 2**31)) * GOLDEN_TURN) * 2.0**-64 < fraction
-
-    parts = source.view(lambda b: b.reweighted(~held(b))), source.view(lambda b: b.reweighted(held(b)))
-    if not all(part.total(lambda block: np.count_nonzero(block.weights)) for part in parts):
-        raise DownslopeError(
-            f"There are too few rows to hold out validation_fraction={fraction:g} of them. "
-            "Change it, or turn early_stopping off."
-        )
-    return parts
 
 
 def _batch_size(settings: LinearSettings, rows: int) -> int:

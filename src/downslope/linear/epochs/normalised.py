@@ -15,15 +15,14 @@ from downslope.linear.epochs.walk import (
     Index,
     Walk,
     column_of,
-    damping,
     entries,
     inlined,
-    lean_kernel,
     tick,
 )
 from downslope.parts.penalties import shrink
 from downslope.parts.rows import Rows
 from downslope.parts.schedules import Schedule
+from downslope.runtime.compiling import lean_kernel
 
 NO_CENTRE = np.empty(0)
 JUMP = 8.0  # a column this many times larger than before is new ground, where its coefficient is untested
@@ -59,21 +58,18 @@ class Normalised(NamedTuple):
             self.units[j] = max(self.units[j], size)
 
     def learn(self, walk: Walk, schedule: Schedule, rows: Rows, i: int, weight: float, cost: float) -> None:
-        rate, last, reach = schedule.scale, np.uint64(walk.coef.shape[1] - 1), 0.0
+        rate, last, fall = schedule.scale, np.uint64(walk.coef.shape[1] - 1), 0.0
         share = tick(walk, rate)
         for k in range(len(walk.slopes)):
             pull = weight * walk.slopes[k]
-            own = _adapt(self, k, last, walk.intercept, pull, rate)
+            reach = _adapt(self, k, last, walk.intercept, pull, rate)
             for j in range(rows.numbers.shape[1]):
-                own += _adapt(self, k, np.uint64(j), rows.numbers[i, j], pull, rate)
+                reach += _adapt(self, k, np.uint64(j), rows.numbers[i, j], pull, rate)
             for entry in entries(rows, i):
-                own += _adapt(self, k, column_of(rows, entry), rows.values[entry], pull, rate)
-            reach += own * walk.slopes[k] * walk.slopes[k]
-        steepness = 0.0
-        for k in range(len(walk.slopes)):
-            steepness += walk.slopes[k] * walk.slopes[k]
-        if self.damped and steepness > 0:
-            weight *= damping(walk, cost, weight * reach / steepness)
+                reach += _adapt(self, k, column_of(rows, entry), rows.values[entry], pull, rate)
+            fall += reach * pull * walk.slopes[k]
+        if self.damped and fall > max(cost, 0.0):  # as in `damping`, with a reach for each output
+            weight *= max(cost, 0.0) / fall
         for k in range(len(walk.slopes)):
             pull = weight * walk.slopes[k]
             walk.coef[k, last] -= self.lengths[k, last] * pull

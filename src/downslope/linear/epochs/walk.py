@@ -11,7 +11,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from downslope.parts.rows import Rows
-from downslope.runtime.compiling import OPTIONS, Function, kernel
+from downslope.runtime.compiling import OPTIONS, Function
 
 Index = Any  # an integer of any type; unsigned ones spare Numba its test for negative positions
 
@@ -25,13 +25,6 @@ SCALE = 3  # sparse columns' coefficients are stored divided by this, so decay n
 def inlined(function: Function) -> Function:
     """`jitable`, with no call left: passing tuples of arrays costs more than a narrow row does."""
     return cast(Function, register_jitable(no_cfunc_wrapper=True, forceinline=True, **OPTIONS)(function))
-
-
-def lean_kernel(function: Function) -> Function:
-    """A `kernel` that allocates nothing, and so need not count references to its arrays on every row."""
-    dispatcher: Any = kernel(function)
-    dispatcher.targetoptions["_nrt"] = False
-    return cast(Function, dispatcher)
 
 
 class Walk(NamedTuple):
