@@ -38,6 +38,17 @@ def test_a_column_that_spells_the_class_is_a_leak(rng):
     assert "--drop reason" in findings(frame)["leak"]
 
 
+def test_columns_that_are_filled_in_after_an_event_are_leaks(rng):
+    claims = rng.poisson(0.15, 5000)
+    frame = noise(rng, 5000, 2).with_columns(
+        y=claims, claimed=claims > 0, paid=(claims > 0) * rng.gamma(2, 500, 5000)
+    )
+    assert (
+        "--drop claimed --drop paid"
+        in findings(frame.with_columns(x1=pl.col("y") + pl.col("x1") / 5))["leak"]
+    )
+
+
 def test_time_order_is_found_only_where_it_flatters(rng):
     frame = noise(rng, 2000, 2).with_columns(
         days(2000), level=np.repeat(rng.normal(size=500), 4).cumsum() / 8

@@ -10,7 +10,7 @@ from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-SIZE = (5.2, 3.7)  # inches: its text is still legible across a phone
+SIZE = (4.8, 3.5)  # inches: its text is still legible across a phone
 INK, MUTED, RULE, GRID = "#1c2430", "#5b6675", "#b4bcc8", "#e9ecf1"
 BLUE, ORANGE = "#2563c9", "#dd6b12"
 COLOURS = (
@@ -27,6 +27,7 @@ COLOURS = (
 )
 BLUES = LinearSegmentedColormap.from_list("blues", ["#f4f7fc", "#9dbdee", BLUE, "#11306b"])
 MOST_DOTS = 2500
+LETTERS_PER_INCH = 15  # in a legend
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
@@ -79,7 +80,7 @@ def percentages(*axes: Axis) -> None:
 
 def name_rows(ax: Axes, names: Sequence[object]) -> None:
     """Names down the side, the first on top."""
-    ax.set_yticks(range(len(names)), [plain(name, 24) for name in names])
+    ax.set_yticks(range(len(names)), [plain(name, 28) for name in names])
     ax.set_ylim(max(len(names), 3) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0, labelcolor=INK)
     ax.spines["left"].set_visible(False)
@@ -88,12 +89,15 @@ def name_rows(ax: Axes, names: Sequence[object]) -> None:
 def legend(ax: Axes, entries: Sequence[tuple[Any, object]]) -> None:
     """Above the axes, where it hides no data."""
     labels = [plain(label, 30) for _, label in entries]
+    sizes = [len(label) + 5 for label in labels]
+    room = LETTERS_PER_INCH * ax.bbox.width / ax.figure.dpi
+    columns = len(labels) if sum(sizes) <= room else int(room // max(sizes))
     ax.legend(
         [handle for handle, _ in entries],
         labels,
         loc="lower left",
         bbox_to_anchor=(0, 1.01),
-        ncols=max(1, min(len(labels), 56 // (max(map(len, labels), default=0) + 5))),
+        ncols=max(columns, 1),
         frameon=False,
         fontsize=9,
         labelcolor=INK,

@@ -20,7 +20,7 @@ MEANINGS = {
     "mae": "average miss",
     "r2": "share of variation explained",
     "log_loss": "lower is better",
-    "accuracy": "share named rightly",
+    "accuracy": "share of right answers",
     "auc": "1 ranks perfectly",
     "loss": "lower is better",
 }
@@ -59,7 +59,7 @@ def of_model(model: Model) -> list[str]:
     subject = f"On rows {'they' if kind == 'trees' else 'it'} had not seen, the {model.kind} {kind}"
     if model.fit.goal.classes:
         sentences = [
-            f"{subject} named the right {target} {scores['accuracy']:.1%} of the time.",
+            f"{subject} got {target} right {scores['accuracy']:.1%} of the time.",
             f"The best constant answer is right {baseline['accuracy']:.1%} of the time.",
         ]
         if model.fit.goal.classes == 2 and scores["auc"] is not None:
@@ -67,8 +67,8 @@ def of_model(model: Model) -> list[str]:
             sentences.append(f"The model ranks a {yes} row above a {no} row in {scores['auc']:.1%} of pairs.")
     else:
         sentences = [
-            f"{subject} missed {target} by {figure(scores['mae'])} on average.",
-            f"The best constant answer misses by {figure(baseline['mae'])}.",
+            f"{subject} missed {target} by {_roughly(scores['mae'])} on average.",
+            f"The best constant answer misses by {_roughly(baseline['mae'])}.",
         ]
         if (scores["r2"] or 0) > 0:
             sentences.append(f"The model explains {_share(scores['r2'])} of the variation.")
@@ -105,6 +105,10 @@ def _of_tuning(model: Model) -> list[str]:
     chosen = settings_text(tuning["settings"])
     outcome = f"chose {chosen}" if chosen else "found nothing better than the settings that it began with"
     return [f"A search of {len(tuning['trials']):,} trials, which never saw those rows, {outcome}."]
+
+
+def _roughly(size: float) -> str:
+    return figure(size, 10 * size if size >= 1 else size)
 
 
 def _share(share: float) -> str:

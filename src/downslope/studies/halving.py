@@ -25,6 +25,7 @@ ENOUGH_TO_JUDGE = 10_000  # validation rows, over all folds
 SMALLEST_SAMPLE = 4000  # rows
 LARGEST_SAMPLE = 1 << 23  # cells, since a sample is copied into memory
 FINAL_FITS = 3.2  # a fit on 4/5 of the rows and one on all, in fits on 16/25, and a margin
+COMPILING_SECONDS = 5  # that a loss or an optimizer may need on its first use
 EXPLORING = 0.25
 LOYALTY = 0.75  # how often a new trial joins the family of the best
 
@@ -118,7 +119,10 @@ class Search:
                 raise OutOfTime
             recipe = trial.space.cooked(trial.settings)
             sides = [self._sides_of(fold, rung.stride) for fold in folds]
-            found, seconds = timed(lambda: [fit_and_score(self.dataset, recipe, s)[1] for s in sides], cutoff)
+            allowance = COMPILING_SECONDS if trial.settings else 0  # the defaults must compile in any case
+            found, seconds = timed(
+                lambda: [fit_and_score(self.dataset, recipe, own)[1] for own in sides], cutoff, allowance
+            )
         except OutOfTime:
             trial.ended = "out of time"
         except DownslopeError as error:

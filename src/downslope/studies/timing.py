@@ -15,17 +15,24 @@ class OutOfTime(Exception):
     """The deadline passed during the work."""
 
 
-def timed(work: Callable[[], Result], deadline: float = math.inf) -> tuple[Result, float]:
+def timed(
+    work: Callable[[], Result], deadline: float = math.inf, compiling_seconds: float = 0
+) -> tuple[Result, float]:
     """The result and the seconds that it took. Work that had to compile is run again for its true time.
 
-    A fit reports its progress after every epoch or round, and that is where `OutOfTime` ends it.
+    A fit reports its progress after every epoch or round, and that is where `OutOfTime` ends it. Compiling
+    cannot be stopped, so it does not begin with less than `compiling_seconds` left.
     """
     owner, compiled = threading.current_thread(), False
 
     def watch(update: progress.Update) -> None:
         nonlocal compiled
-        compiled |= update.stage == progress.COMPILING
-        if perf_counter() > deadline and threading.current_thread() is owner:
+        needed = 0.0
+        if update.stage == progress.COMPILING:
+            if compiled:  # perhaps inside Numba's work on another kernel, which is no place to raise
+                return
+            compiled, needed = True, compiling_seconds
+        if perf_counter() + needed > deadline and threading.current_thread() is owner:
             raise OutOfTime
 
     with progress.listening(watch):

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from time import perf_counter
 from typing import Any
 
@@ -24,6 +25,7 @@ from downslope.training.train import warn_of
 from downslope.training.wording import checked_metric, headline
 
 MOST_TRIALS = 300  # more would mostly fit the validation rows
+INSTANT = 0.1  # seconds: a fit as quick is always repeated on all rows
 USABLE = 0.97  # of the budget; the rest is for scoring and findings
 
 
@@ -79,6 +81,7 @@ def tune(
 
 def _finish(dataset: Dataset, recipe: Recipe, holdout: Holdout, deadline: float) -> Model:
     """Score the winner on the rows set aside, then refit it on all rows if there is time."""
+    started = perf_counter()
     if recipe.kind == "boosted" and recipe.settings.max_seconds is None:
         limited = dataclasses.replace(recipe.settings, max_seconds=max(deadline - perf_counter(), 0.1))
         model, scores = holdout.trial(dataset, dataclasses.replace(recipe, settings=limited))
@@ -89,6 +92,7 @@ def _finish(dataset: Dataset, recipe: Recipe, holdout: Holdout, deadline: float)
     record |= {"scores": scores, "baseline": holdout.baseline(finished(model).fit.goal)}
     evidence = examine(dataset, recipe, holdout, model.fit, record)
     if not holdout.negligible:
+        deadline = math.inf if perf_counter() - started < INSTANT else deadline
         with contextlib.suppress(OutOfTime, DivergenceError):  # the model that was scored then stands
             model = timed(lambda: finished(fit_model(dataset, recipe)), deadline)[0]
             record["rows_learned"] = dataset.rows

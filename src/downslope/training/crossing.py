@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from downslope.data.folds import Dealer, Folds, Sides
+from downslope.data.blocks import Block
+from downslope.data.folds import Dealer, Folds, Keyed, Sides
+from downslope.data.sources import MemorySource
 from downslope.runtime import progress
 from downslope.runtime.checks import check_number
 from downslope.runtime.errors import DownslopeError
+from downslope.runtime.threads import run_all, single_threaded_blas
 from downslope.training.datasets import Dataset
 from downslope.training.fitting import fit_model
 from downslope.training.metrics import Metrics, score
@@ -17,6 +20,7 @@ from downslope.training.model import Model
 from downslope.training.recipes import Recipe
 
 MOST_FOLDS = 1000
+SMALL_CELLS = 1 << 21
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,11 +71,26 @@ def deal(dealer: Dealer, count: int, seed: int) -> Folds:
 
 
 def cross_validated(dataset: Dataset, recipe: Recipe, dealer: Dealer, count: int) -> CrossValidation:
-    folds, scores = deal(dealer, count, recipe.seed()), []
-    for fold in range(count):
+    folds, threads = deal(dealer, count, recipe.seed()), 1
+    if _is_small(dataset, recipe):
+        blocks, keys = zip(*folds.dealt, strict=True)
+        whole = MemorySource([Keyed(Block.stacked(blocks), np.concatenate(keys))])
+        folds, threads = folds._replace(dealt=whole), dataset.source.threads
+
+    def scored(fold: int) -> Metrics:
         progress.report("Cross-validating", fold, count, "folds")
-        scores.append(fit_and_score(dataset, recipe, folds.sides(fold))[1])
-    return CrossValidation(recipe.kind, dealer.words(), scores)
+        return fit_and_score(dataset, recipe, folds.sides(fold))[1]
+
+    with single_threaded_blas():
+        return CrossValidation(recipe.kind, dealer.words(), run_all(scored, range(count), threads))
+
+
+def _is_small(dataset: Dataset, recipe: Recipe) -> bool:
+    """Whether a pass is so short that threads do better to take a fold each than to share every pass."""
+    if recipe.kind != "linear" or recipe.settings.callback or recipe.settings.verbose:
+        return False
+    source = dataset.source
+    return source.in_memory and sum(block.rows.cells for block in source) <= SMALL_CELLS
 
 
 def fit_and_score(dataset: Dataset, recipe: Recipe, sides: Sides) -> tuple[Model, Metrics]:

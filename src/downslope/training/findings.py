@@ -16,10 +16,11 @@ from downslope.data.folds import Dealer, Keyed, Sides, sample_of
 from downslope.data.sources import MemorySource
 from downslope.parts.fits import Fit
 from downslope.runtime.errors import DownslopeError
+from downslope.runtime.threads import single_threaded_blas
 from downslope.training.crossing import fit_and_score
 from downslope.training.datasets import Dataset
 from downslope.training.evidence import MOST_CELLS, MOST_ROWS, Evidence
-from downslope.training.holdout import FOLDS, Holdout
+from downslope.training.holdout import FOLDS, Holdout, constant_scores
 from downslope.training.leaks import Leak, find_leak
 from downslope.training.metrics import Metrics, Tally
 from downslope.training.recipes import Recipe
@@ -29,6 +30,7 @@ FEWEST_ROWS = 20  # held out, below which a score is mostly luck
 NO_GAIN = 0.002  # of the constant's loss
 SUSPICIOUS_GAIN = 0.9
 WIDE_GAP = 0.3  # between the gains on training and held-out rows
+KEPT_GAIN = 0.2  # good trees often keep under half of their training gain, but not as little as this
 IN_ORDER = 0.98  # a rank correlation with the row's number
 FEWEST_IN_TIME = 500
 WORSE_LATER = 0.05  # of the constant's loss, and
@@ -73,7 +75,7 @@ class _Examination:
     def findings(self) -> list[dict[str, str]]:
         if self.evidence.held_out.size < FEWEST_ROWS or not self.baseline["loss"]:
             return []
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), single_threaded_blas():
             found = [self._leak() or self._time_order(), self._gap() or self._no_gain()]
         return [finding._asdict() for finding in found if finding]
 
@@ -104,7 +106,12 @@ class _Examination:
             return None
         seen = sample_of(self.holdout.training, self.holdout.training_rows, GAP_ROWS, MOST_CELLS)
         trained = Tally.of(fit, seen).metrics(fit.goal)
-        if self._gain(trained) - gain < WIDE_GAP or gain > self._gain(trained) / 3:
+        if self._gain(trained) - gain < WIDE_GAP:
+            return None
+        # Against their own constant, since a sample may merely lack the target's outliers.
+        rows = MemorySource([seen])
+        fitted = 1 - _loss(trained) / (_loss(constant_scores(rows, rows, fit.goal)) or np.nan)
+        if not (fitted - gain >= WIDE_GAP and gain < fitted * KEPT_GAIN):
             return None
         remedy = "a larger alpha" if self.recipe.kind == "linear" else "fewer or smaller trees"
         worthless = ", which is no better than a constant" * (gain <= NO_GAIN)
@@ -112,7 +119,7 @@ class _Examination:
             "gap",
             f"The model does far better on the rows that it learned from: {self._metric} "
             f"{self._spelled(trained)}, against {self._spelled(self.scores)} on held-out rows{worthless}. "
-            f"Either those rows differ, or it has learned noise. More rows or {remedy} may help.",
+            f"Either those rows differ, or it has learned noise. It may help to use more rows, or {remedy}.",
         )
 
     def _leak(self) -> Finding | None:
@@ -192,7 +199,10 @@ def _in_order(times: np.ndarray) -> bool:
 
 def _relation(leak: Leak, names: list[str]) -> str:
     if not leak.factors:
-        return f'follows from "{names[0]}" alone, which explains {leak.share:.1%} of it'
+        sources = " or from ".join(f'"{name}"' for name in names)
+        if leak.only_zeros:
+            return f"being zero or not follows from {sources} alone"
+        return f"follows from {sources} alone, which explains {leak.share:.1%} of it"
     terms = ""
     for name, factor in zip(names, leak.factors, strict=True):
         size = f"{abs(factor):.3g}"

@@ -14,17 +14,28 @@ EXACT_LOOKUP = 0.98
 BINS = 128
 ROWS_PER_BIN = 8
 MOST_COLUMNS = 2000
+MOST_ROWS = 2500
+FEWEST_EVENTS = 20
 
 
 class Leak(NamedTuple):
     owners: list[int]  # input columns
     factors: list[float]  # if the target is their weighted sum, plus a constant
     share: float  # of the target's variation that they explain
+    only_zeros: bool = False  # they tell only whether the target is zero
 
 
 def find_leak(block: Block, layout: Layout, classes: int) -> Leak | None:
-    as_sum = _as_sum(block, layout) if classes <= 2 else None
-    return as_sum or _as_lookup(block, layout, classes)
+    block = block.take(np.arange(0, block.size, block.size // MOST_ROWS + 1))
+    if classes <= 2 and (leak := _as_sum(block, layout)):
+        return leak
+    codings = list(_codings(block, layout))
+    leak, nonzero = _as_lookup(codings, block.targets, classes), block.targets != 0
+    if leak or classes or not FEWEST_EVENTS <= nonzero.sum() < block.size / 2:
+        return leak
+    # A count that is mostly zero is given away by whatever is filled in only after an event.
+    leak = _as_lookup(codings, nonzero, 2)
+    return leak._replace(only_zeros=True) if leak else None
 
 
 def _as_sum(block: Block, layout: Layout) -> Leak | None:
@@ -52,14 +63,11 @@ def _as_sum(block: Block, layout: Layout) -> Leak | None:
     return None
 
 
-def _as_lookup(block: Block, layout: Layout, classes: int) -> Leak | None:
-    """The column whose level, or narrow range, best predicts a row from the other rows that share it."""
-    shares = {
-        (owner, position): _explained(codes, block.targets, classes)
-        for position, (owner, codes) in enumerate(_codings(block, layout))
-    }
-    best = max(shares, key=shares.__getitem__, default=None)
-    return Leak([best[0]], [], shares[best]) if best and shares[best] >= EXACT_LOOKUP else None
+def _as_lookup(codings: list[tuple[int, np.ndarray]], targets: np.ndarray, classes: int) -> Leak | None:
+    """The columns whose level, or narrow range, predicts a row from the other rows that share it."""
+    shares = [(owner, _explained(codes, targets, classes)) for owner, codes in codings]
+    telling = {owner: share for owner, share in shares if share >= EXACT_LOOKUP}
+    return Leak(sorted(telling)[:MOST_TERMS], [], min(telling.values())) if telling else None
 
 
 def _codings(block: Block, layout: Layout) -> Iterator[tuple[int, np.ndarray]]:

@@ -25,7 +25,7 @@ def loss(models: Any, by: str = "epoch", ax: Axes | None = None) -> Axes:
     check_choice("by", by, ["epoch", "seconds"])
     fits = models_of(models)
     first, alone = next(iter(fits.values())), len(fits) == 1
-    unit = "round" if first.kind == "boosted" else "epoch" if "optimizer" in first.fit.facts else "iteration"
+    unit = "round" if first.kind == "boosted" else "iteration" if _is_exact(first) else "epoch"
     names = {model.fit.goal.name for model in fits.values()}
     measure = f"mean {names.pop().replace('_', ' ')}" if len(names) == 1 else "mean loss"
     ax = canvas(
@@ -43,6 +43,8 @@ def loss(models: Any, by: str = "epoch", ax: Axes | None = None) -> Axes:
                 tint = colour(len(curves) if alone else position)
                 style: Any = {"linestyle": dashes, "linewidth": 1.7 if alone or dashes == "-" else 1}
                 (line,) = ax.plot(x, y, color=tint, marker="o", markersize=4, markevery=[-1], **style)
+                if not alone and column == "loss" and _is_exact(model):  # the level that the others seek
+                    ax.axhline(y[-1], color=tint, linewidth=1, linestyle=":")
                 curves.append((x[np.isfinite(y)], y[np.isfinite(y)]))
                 if alone or column == "loss":
                     entries.append(
@@ -76,12 +78,12 @@ def descent(
     surface = _surface(first, scored, places, xs, ys)
     levels = np.unique(np.quantile(surface, np.linspace(0, 1, 15) ** 2))
     if len(levels) > 1:
-        ax.contourf(xs, ys, surface, levels, colors=BLUES(np.linspace(0, 0.3, len(levels))))
+        ax.contourf(xs, ys, surface, levels, colors=BLUES(np.linspace(0, 0.2, len(levels))))
         ax.contour(xs, ys, surface, levels[1:-1], colors="white", linewidths=0.7)
     entries: list[tuple[Any, object]] = []
     for position, (label, path) in enumerate(paths.items()):
         jagged = len(path) > 2 and np.median(np.einsum("ij,ij->i", *_turns(path / margin))) < 0.9
-        style: Any = {"linewidth": 1 if jagged else 2.2, "zorder": 2 if jagged else 3}
+        style: Any = {"linewidth": 1.1 if jagged else 1.9, "zorder": 2 if jagged else 3}
         (line,) = ax.plot(*path.T, color=colour(position), solid_joinstyle="round", **style)
         ax.plot(*path[0], "o", color="white", markeredgecolor=MUTED, markersize=6, zorder=4)
         ax.plot(*path[-1], "o", color=colour(position), markeredgecolor="white", markersize=7, zorder=5)
@@ -89,6 +91,10 @@ def descent(
     start = Line2D([], [], marker="o", linestyle="", color="white", markeredgecolor=INK, markersize=6)
     legend(ax, [*entries, (start, "start")])
     return ax
+
+
+def _is_exact(model: Model) -> bool:
+    return model.kind == "linear" and "gap" in model.fit.facts
 
 
 def _scale_courses(ax: Axes, curves: list[tuple[np.ndarray, np.ndarray]], wide: bool, whole: bool) -> None:

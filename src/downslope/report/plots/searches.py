@@ -47,7 +47,7 @@ def scores(comparison: Comparison, ax: Axes | None = None) -> Axes:
         if (crossed := run.cross_validation) and metric in crossed.mean:
             mean, reach = crossed.mean[metric], crossed.deviation[metric]
             ax.hlines(place, mean - reach, mean + reach, color=BLUE, alpha=0.3, linewidth=4)
-            entries["cross-validated ± deviation"] = ax.plot(mean, place, "o", color=BLUE, markersize=6)[0]
+            entries["folds: mean ± deviation"] = ax.plot(mean, place, "o", color=BLUE, markersize=6)[0]
         entries["test"] = ax.plot(
             np.array(run.test[metric], float), place, "D", color=ORANGE, markersize=4.5
         )[0]
