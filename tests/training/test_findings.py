@@ -75,6 +75,11 @@ def test_good_models_and_plain_laws_raise_nothing(rng):
     assert findings(frame.with_columns(y=pl.col("x0") + pl.col("x1") > 0)) == {}
 
 
+def test_class_weights_are_not_mistaken_for_a_poor_model(rng):
+    frame = noise(rng, 2000, 2).with_columns(y=pl.col("x0") + pl.Series(rng.normal(size=2000)) > 2.5)
+    assert findings(frame, class_weight="balanced") == {}
+
+
 def test_the_bike_table_has_a_leak_and_then_a_time_order(shared_data):
     path = shared_data / "tables" / "bike_hour.csv.gz"
     assert '"casual" + "registered"' in findings(path, "cnt")["leak"]

@@ -76,7 +76,9 @@ class _Examination:
         if self.evidence.held_out.size < FEWEST_ROWS or not self.baseline["loss"]:
             return []
         with np.errstate(all="ignore"), single_threaded_blas():
-            found = [self._leak() or self._time_order(), self._gap() or self._no_gain()]
+            # Class weights trade the plain loss away on purpose, so it says nothing of what was learned.
+            weakness = None if self.recipe.class_weight else self._gap() or self._no_gain()
+            found = [self._leak() or self._time_order(), weakness]
         return [finding._asdict() for finding in found if finding]
 
     def _gain(self, scores: Metrics) -> float:

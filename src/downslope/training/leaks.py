@@ -75,8 +75,8 @@ def _codings(block: Block, layout: Layout) -> Iterator[tuple[int, np.ndarray]]:
         yield feature.owner, codes
     for feature, values in zip(layout.numbers[:MOST_COLUMNS], block.rows.numbers.T, strict=False):
         edges = np.sort(values)[:: max(block.size // BINS, ROWS_PER_BIN)]
-        # Adding both sides gives a common value, such as 0, a bin to itself.
-        yield feature.owner, np.searchsorted(edges, values) + np.searchsorted(edges, values, "right")
+        common = edges[1:][edges[1:] == edges[:-1]]  # such a value, often 0, gets a bin to itself
+        yield feature.owner, np.searchsorted(edges, values, "right") + np.searchsorted(common, values)
 
 
 def _explained(codes: np.ndarray, targets: np.ndarray, classes: int) -> float:
