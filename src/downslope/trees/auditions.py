@@ -18,13 +18,13 @@ from downslope.trees.teams import Team
 from downslope.trees.workshop import NO_CROSSES, Workshop
 
 FOLDS = 5
-FEW_ROWS = 10_000  # below this, four of the folds are used instead of two
+FEW_ROWS = 2_000  # below this, four of the folds are used instead of two
 CROSSES_FROM = 2_000  # rows
 CROSSES_MUST_GAIN = 0.01  # of the loss: they were picked with some of the held rows in sight
-MOST_ROUNDS = 600
+MOST_ROUNDS = 450
 SLOTS = 4  # boosters in the final blend
-SLOWER = 1.5  # the final rounds over those of the auditions
-MORE_ROWS = 1.25  # more rows and a lower rate both put overfitting off
+SLOWER = 1.7  # the final rounds over those of the auditions
+MORE_ROWS = 1.35  # more rows and a lower rate both put overfitting off
 FEWEST_ROUNDS = 50
 
 
@@ -101,7 +101,9 @@ class Auditions:
                 scores = np.hstack([cast(LocalBooster, booster).held_scores for booster in team.boosters])
             return self.go_on(team)
 
-        finished = team.run(math.ceil(MOST_ROUNDS * max(1, min(0.15 / style.rate, 20))), True, go_on)
+        finished = team.run(
+            math.ceil(MOST_ROUNDS * max(1, min(plans.GREEDY.rate / style.rate, 20))), True, go_on
+        )
         losses = np.array(team.held_losses) / self.weights.sum()
         self.held.append(Audition(style, crosses, team.best_round, losses, scores))
         if min(self.held, key=lambda audition: audition.loss) is self.held[-1]:

@@ -18,8 +18,11 @@ from downslope.trees.nodes import lean
 U = np.uint64
 SUM_BITS = 62
 RUN_CELLS = 1024  # slopes that are computed at a time
-LOSS, HELD_LOSS, WEIGHT, HELD_WEIGHT, SLOPES, CURVATURES, MISSES, SUMS = range(8)
-FAR = 20  # in floors: a larger miss counts no more toward the next floor
+LOSS, HELD_LOSS, WEIGHT, HELD_WEIGHT, SLOPES, CURVATURES, SUMS = range(7)
+# What stands in for curvature: nothing; that of the parabola with this slope and its low point at the
+# target, which makes a step one of reweighted least squares; or the weight, with steps set afterwards.
+OWN, PARABOLA, FLAT = range(3)
+STAND_INS = {"huber": PARABOLA, "absolute_error": FLAT, "quantile": FLAT}
 
 
 class Answers(NamedTuple):
@@ -36,7 +39,7 @@ class Scale(NamedTuple):
 
     per_slope: float  # integer units
     per_curvature: float
-    floor: float  # positive for a loss with corners: see `_bound_curvatures`
+    stand_in: int
     count_bits: int
     repeats: bool  # whether a row counts as many times as its weight
     key: int
@@ -67,21 +70,12 @@ def fits(total: float, per_unit: float, bits: int) -> bool:
 
 
 @lean
-def _bound_curvatures(
-    targets: np.ndarray, weights: np.ndarray, scores: np.ndarray, work: np.ndarray, floor: float
-) -> float:
-    """Where a loss is straight, use the curvature of the parabola that has its low point at the target.
-
-    A Newton step is then a step of reweighted least squares, in the target's units and from sums
-    alone. Returns the weighted sum of the misses, each capped.
-    """
-    total = 0.0
+def _stand_in_curvatures(targets: np.ndarray, weights: np.ndarray, work: np.ndarray, stand_in: int) -> None:
+    """Where a loss is straight, a Newton step has no end, so something must stand in for its curvature."""
     for i in range(len(targets)):
-        miss = abs(scores[0, i] - targets[i])
-        pull = abs(work[0, 0, i]) if miss > 0 or work[1, 0, i] > 0 else weights[i] / 2
-        work[1, 0, i] = max(work[1, 0, i], pull / max(miss, floor))
-        total += weights[i] * min(miss, FAR * floor)
-    return total
+        miss = max(abs(work[2, 0, i] - targets[i]), 1e-300)
+        reweighted = max(work[1, 0, i], abs(work[0, 0, i]) / miss)
+        work[1, 0, i] = reweighted if stand_in == PARABOLA else weights[i]
 
 
 @lean
@@ -138,8 +132,8 @@ def measure(
                 sums[block, LOSS + held] += differentiate(loss, targets, weights, work[2], work[0], work[1])
                 if held:
                     continue
-                if scale.floor > 0:
-                    sums[block, MISSES] += _bound_curvatures(targets, weights, work[2], work, scale.floor)
+                if scale.stand_in != OWN:
+                    _stand_in_curvatures(targets, weights, work, scale.stand_in)
                 for output in range(outputs):
                     keys, out = answers.keys[start:stop], pairs[output, 2 * start : 2 * stop]
                     salt = scramble(U(scale.key + output))

@@ -26,10 +26,23 @@ from downslope.trees.branching import (
     take_waiting,
 )
 from downslope.trees.features import Features
-from downslope.trees.gradients import HELD_LOSS, HELD_WEIGHT, SUM_BITS, SUMS, Scale, fits, measure, units
-from downslope.trees.histograms import Binned, add_grown_tree, divide, fill_histogram, gather_root
+from downslope.trees.gradients import (
+    FLAT,
+    HELD_LOSS,
+    HELD_WEIGHT,
+    OWN,
+    STAND_INS,
+    SUM_BITS,
+    SUMS,
+    Scale,
+    fits,
+    measure,
+    units,
+)
+from downslope.trees.histograms import Binned, add_grown_tree, add_tree, divide, fill_histogram, gather_root
 from downslope.trees.nodes import NODE, signed
-from downslope.trees.problem import Problem, Roles
+from downslope.trees.problem import Problem, Roles, quantile_of
+from downslope.trees.quantiles import count_misses, set_quantiles
 from downslope.trees.shards import NO_PARENTS, Job, Recipe, Report, Shard
 from downslope.trees.splitting import Rules, Terms
 
@@ -37,7 +50,6 @@ MOST_NODES = 1 << 17
 LEVEL_BYTES = 1 << 24  # a level whose histograms take more is divided in parts
 SHARED_CELLS = 1 << 17  # from here on, threads share the search of a level
 LARGEST_STEP = {"log": 1.0, "logit": 4.0, "softmax": 4.0}  # where Newton's parabola stops being a guide
-FLOOR_SHARE = 0.25  # of the typical miss
 
 
 class Style(NamedTuple):
@@ -75,7 +87,8 @@ class Booster(ABC):
         self.moments: list[float] = []
         self.weights = 1.0, 0.0  # of the training rows and the held ones
         self.watched: Source[Shard] | None = None
-        self._units, self._means, self._floor = (1.0, 1.0), (0.0, 0.0), FLOOR_SHARE * problem.spread
+        self._units, self._means = (1.0, 1.0), (0.0, 0.0)
+        self.stand_in = STAND_INS.get(problem.goal.name, OWN)
 
     @abstractmethod
     def _measure(self, plant_next: bool) -> list[float]:
@@ -110,11 +123,11 @@ class Booster(ABC):
         guessing, cells = not self.losses, problem.rows * self.outputs
         means = self._means
         while True:
-            scale = Scale(*self._units, self._floor, self.count_bits, problem.repeats, key)
+            scale = Scale(*self._units, self.stand_in, self.count_bits, problem.repeats, key)
             sampled = style.subsample < 1 and not guessing
             self.scale = scale.sampling(style.subsample, style.guided, *means) if sampled else scale
             sums = self._measure(plant_next and not guessing)
-            loss, _, weight, _, slopes, curvatures, misses = sums
+            loss, _, weight, _, slopes, curvatures = sums
             if not math.isfinite(loss + slopes + curvatures):
                 raise DownslopeError("The loss is too large for floating point. Scale the target down.")
             self._units = units(slopes, SUM_BITS), units(curvatures, curvature_bits)
@@ -125,8 +138,6 @@ class Booster(ABC):
                 curvatures, scale.per_curvature, curvature_bits
             ):
                 break
-        if self._floor:
-            self._floor = max(FLOOR_SHARE * misses / weight, 1e-9 * problem.spread)
         if self.watched is not None:
             sums = _summed(self._ask(self.watched, self._job(self.outputs, True, 0)))
         self.terms = self._terms(curvatures / weight / (1 if style.guided else style.subsample))
@@ -142,6 +153,10 @@ class Booster(ABC):
         to_value = self.style.rate * per_curvature / per_slope
         limit = LARGEST_STEP.get(self.link, math.inf) / max(to_value, 1e-300)
         return Terms(min(max(l2, 1.0), 1e100), limit, to_value, to_value / per_slope)
+
+    def _set_quantiles(self, nodes: np.ndarray, counts: np.ndarray) -> None:
+        step = self.style.rate * self.problem.spread
+        set_quantiles(nodes, counts, quantile_of(self.problem.goal), step, self.rules.directions)
 
     def _job(self, trees: int, remeasure: bool, histograms: int, *growing: np.ndarray) -> Job:
         latest = self.trees[max(len(self.trees) - trees, 0) :]
@@ -173,7 +188,14 @@ class LocalBooster(Booster):
         return sums.tolist()[0]
 
     def _grow(self, output: int, key: np.uint64) -> np.ndarray:
-        return _grow_tree(self.shard.rows, self.growth, self.rules, self.terms, output, key, self.sums)
+        (rows, answers, _), final = self.shard, self.stand_in != FLAT
+        nodes = _grow_tree(rows, self.growth, self.rules, self.terms, output, key, self.sums, final)
+        if not final:
+            self._set_quantiles(
+                nodes, count_misses(rows, answers.targets, nodes, self.problem.spread, self.count_bits)
+            )
+            add_tree(rows, nodes, output, True)
+        return nodes
 
 
 class SpreadBooster(Booster):
@@ -199,9 +221,13 @@ class SpreadBooster(Booster):
             parents = next_level(growth, self.rules, self.terms, parents, self.level)
             nodes = growth.nodes[: growth.counts[NODES]]
             if not len(parents):
-                return nodes.copy()
+                break
             divided = np.concatenate([divided, parents])
             sums = self._ask(self.shards, self._job(0, False, len(parents), nodes, divided)).histograms
+        if self.stand_in == FLAT:
+            job = self._job(0, False, 0, nodes)._replace(spread=self.problem.spread)
+            self._set_quantiles(nodes, np.asarray(self._ask(self.shards, job).histograms))
+        return nodes.copy()
 
     def _examine(self, key: np.uint64, parents: np.ndarray, sums: np.ndarray) -> None:
         parts = max(1, min(self.shards.threads, len(parents), sums.size // SHARED_CELLS))
@@ -215,8 +241,16 @@ class SpreadBooster(Booster):
 
 @kernel
 def _grow_tree(
-    rows: Binned, growth: Growth, rules: Rules, terms: Terms, output: int, key: np.uint64, sums: np.ndarray
+    rows: Binned,
+    growth: Growth,
+    rules: Rules,
+    terms: Terms,
+    output: int,
+    key: np.uint64,
+    sums: np.ndarray,
+    add: bool,
 ) -> np.ndarray:
+    """Grow a tree and, if its values are final, `add` it to the scores."""
     gather_root(rows, output)
     fill_histogram(rows, output, signed(0), sums)
     plant(growth, rules, terms, key, sums)
@@ -229,7 +263,8 @@ def _grow_tree(
         for child in range(left, left + 2):
             branch(growth, rules, terms, child)
     nodes = growth.nodes[: growth.counts[NODES]].copy()
-    add_grown_tree(rows, nodes, output)
+    if add:
+        add_grown_tree(rows, nodes, output)
     return nodes
 
 

@@ -119,24 +119,29 @@ def divide(rows: Binned, nodes: np.ndarray, parent: int) -> None:
 
 
 @lean
+def reach(rows: Binned, nodes: np.ndarray, start: int, count: int) -> None:
+    """Walk a run of `order` down from the root, and leave each row's leaf in `spare`."""
+    bins, order, reached = rows.by_column, rows.order, rows.spare
+    for k in range(count):
+        reached[k] = 0
+    deeper = len(nodes) > 1
+    while deeper:
+        deeper = False
+        for k in range(count):
+            node = nodes[reached[k]]
+            side = goes_right(bins[node.column, order[U(start + k)]], node.cut, node.missing_right)
+            reached[k] = node.left + side
+            deeper |= node.divided != 0  # the children of any other node are leaves
+
+
+@lean
 def walk(rows: Binned, nodes: np.ndarray, output: int, first: int) -> None:
-    """Add a tree to the scores of `order[first:]`, by walking them down from the root."""
-    bins, order, scores = rows.by_column, rows.order, rows.scores[output]
-    reached = rows.spare
-    for start in range(first, len(order), TOGETHER):
-        count = min(TOGETHER, len(order) - start)
+    """Add a tree to the scores of `order[first:]`."""
+    for start in range(first, len(rows.order), TOGETHER):
+        count = min(TOGETHER, len(rows.order) - start)
+        reach(rows, nodes, start, count)
         for k in range(count):
-            reached[k] = 0
-        moved = len(nodes) > 1
-        while moved:
-            moved = False
-            for k in range(count):
-                node = nodes[reached[k]]
-                side = goes_right(bins[node.column, order[U(start + k)]], node.cut, node.missing_right)
-                reached[k] = node.left + side
-                moved |= node.divided != 0  # the children of any other node are leaves
-        for k in range(count):
-            scores[order[U(start + k)]] += nodes[reached[k]].value
+            rows.scores[output, rows.order[U(start + k)]] += nodes[rows.spare[k]].value
 
 
 @lean

@@ -7,9 +7,9 @@ from downslope.trees.problem import CORNERED, Problem
 from downslope.trees.settings import BoostSettings
 
 # Tried in this order on data that is small enough. No one of them is best on most tables.
-GREEDY = Style(rate=0.15, max_depth=7, min_rows=5, subsample=0.8, colsample=0.5, l2=3.0)
-RANDOM = Style(rate=0.2, max_depth=10, min_rows=2, subsample=0.9, colsample=0.6, l2=2.0, random_cuts=True)
-SHALLOW = Style(rate=0.2, max_depth=4, min_rows=3, subsample=1.0, colsample=0.5, l2=1.0)
+GREEDY = Style(rate=0.2, max_depth=7, min_rows=5, subsample=0.8, colsample=0.5, l2=3.0)
+RANDOM = Style(rate=0.25, max_depth=10, min_rows=2, subsample=0.9, colsample=0.6, l2=2.0, random_cuts=True)
+SHALLOW = Style(rate=0.3, max_depth=4, min_rows=3, subsample=1.0, colsample=0.5, l2=1.0)
 
 FIXED_CELLS = 1 << 20  # up to here, one thread grows a single model faster than several
 TRIED_CELLS = 1 << 23  # up to here, rows are copied to one place and styles are tried on them
@@ -31,7 +31,7 @@ def sample_stride(rows: int, columns: int, outputs: int, fixed: bool) -> tuple[i
     if rows * (columns + 6 * outputs) <= (FIXED_CELLS if fixed else TRIED_CELLS):
         return 1, True
     wanted = min(
-        max(EDGE_CELLS // max(columns, 1), 10_000), 100_000, max(TRIED_CELLS // max(columns, 1), 200)
+        max(EDGE_CELLS // max(columns, 1), 10_000), 100_000, max(4 * EDGE_CELLS // max(columns, 1), 200)
     )
     return -(-rows // wanted), False
 
@@ -61,8 +61,10 @@ def large(problem: Problem) -> Style:
     return Style(0.15 if deeper else 0.08, max_depth=8, min_rows=30, subsample=1.0, colsample=0.6, l2=10.0)
 
 
-def most_bins(settings: BoostSettings, features: int) -> int:
-    """Fewer where there are many features, so that more of a histogram stays in the nearest cache."""
+def most_bins(settings: BoostSettings, rows: int, features: int) -> int:
+    """Half the bins lose little, and gain much where histograms are many or outgrow the nearest cache."""
     if settings.max_bins != "auto":
         return int(settings.max_bins)
-    return 255 if features <= (16 if settings.n_estimators != "auto" else 32) else 127
+    if settings.n_estimators == "auto":
+        return 255 if rows > GUIDED_FROM and features <= 32 else 127
+    return 255 if features <= 16 else 127

@@ -132,7 +132,9 @@ def pose(
 ) -> Problem:
     uneven = survey.lightest < survey.heaviest
     repeats = bool(allow_repeats and uneven and _whole_multiples(source, survey))
-    unit = float(np.median(sample.weights) if uneven and not repeats else survey.lightest)
+    unit = float(survey.lightest)
+    if uneven and not repeats:  # a mean that a few huge weights do not sway
+        unit = float(np.minimum(sample.weights, np.quantile(sample.weights, 0.95, method="lower")).mean())
     weight = float(survey.weight / unit)
     problem = Problem(
         layout, goal, monotone, survey.rows, unit, weight, repeats, np.zeros(goal.outputs), start
@@ -151,6 +153,10 @@ def derivatives(
     slopes, curvatures = np.empty((2, *scores.shape))
     loss = differentiate(goal.loss, frozen(targets), frozen(weights), scores, slopes, curvatures)
     return loss, slopes, curvatures
+
+
+def quantile_of(goal: Goal) -> float:
+    return goal.shape.quantile if goal.name == "quantile" else 0.5
 
 
 def typical(misses: np.ndarray, weights: np.ndarray) -> float:
@@ -176,8 +182,7 @@ def _whole_multiples(source: Source[Block], survey: Survey) -> bool:
 def _best_constant(problem: Problem, survey: Survey, sample: Block) -> np.ndarray:
     goal, offsets = problem.goal, sample.offsets
     if goal.name in CORNERED:
-        level = goal.shape.quantile if goal.name == "quantile" else 0.5
-        return np.array([_quantile(problem.misses(sample)[0], sample.weights, level)])
+        return np.array([_quantile(problem.misses(sample)[0], sample.weights, quantile_of(goal))])
     means = survey.targets / survey.weight
     if goal.link == "identity":
         best = means

@@ -18,6 +18,7 @@ from downslope.trees.gradients import SUMS, Answers, Scale, measure
 from downslope.trees.histograms import TOGETHER, Binned, add_tree, sum_nodes
 from downslope.trees.nodes import NODE
 from downslope.trees.problem import Problem, Roles
+from downslope.trees.quantiles import count_misses
 
 ADDED, MEASURED, PLANTED, DIVIDED = range(4)
 NO_NODES, NO_PARENTS = np.empty(0, NODE), np.empty(0, np.int64)
@@ -92,6 +93,7 @@ class Job(NamedTuple):
     histograms: tuple[int, ...]  # the shape of those that are wanted
     nodes: np.ndarray = NO_NODES  # the growing tree
     parents: np.ndarray = NO_PARENTS  # its divided nodes in order; histograms are for the last of them
+    spread: float = 0.0  # if set, the histograms wanted are those of each leaf's misses
 
     def run(self, shard: Shard) -> Report:
         rows, clock = shard.rows, shard.clock
@@ -105,6 +107,9 @@ class Job(NamedTuple):
             measure(self.loss, shard.answers, rows.scores, rows.pairs, self.scale, sums[0])
             clock[MEASURED], clock[PLANTED] = round_, -1
         self._add_trees(shard, self.finished)
+        if self.spread:
+            counts = count_misses(rows, shard.answers.targets, self.nodes, self.spread, self.scale.count_bits)
+            return Report(0, sums, counts)
         if not self.histograms[0]:
             return Report(0, sums, 0)
         restart = bool(clock[PLANTED] != self.finished) or not len(self.parents)

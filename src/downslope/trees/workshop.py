@@ -33,7 +33,9 @@ class Workshop:
     ) -> None:
         self.problem, self.settings, self.sample = problem, settings, sample
         self.source, self.threads, self.plain = source, threads, Features.plain(problem.layout)
-        self._most_bins = plans.most_bins(settings, self.plain.width + len(problem.layout.categories))
+        self._most_bins = plans.most_bins(
+            settings, problem.rows, self.plain.width + len(problem.layout.categories)
+        )
         weights = problem.scaled(sample.weights)
         self._weights = weights if weights.min() < weights.max() else None
         self._plain_edges = self._edges(self.plain, 0)
