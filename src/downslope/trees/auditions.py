@@ -26,6 +26,7 @@ SLOTS = 4  # boosters in the final blend
 SLOWER = 1.7  # the final rounds over those of the auditions
 MORE_ROWS = 1.35  # more rows and a lower rate both put overfitting off
 FEWEST_ROUNDS = 50
+MANY_TREES = 20_000  # in one booster; past it, the blend has two and is not slowed
 
 
 class Audition(NamedTuple):
@@ -73,10 +74,15 @@ class Auditions:
 
     def final(self) -> tuple[Team, int, np.ndarray]:
         """The team to fit on all rows, its rounds, and the auditions' held loss at each round's point."""
-        blend = self._blend()
+        blend, slower = self._blend(), SLOWER
+        if (
+            max(one.rounds for one in blend) * MORE_ROWS * SLOWER * self.workshop.problem.goal.outputs
+            > MANY_TREES
+        ):
+            blend, slower = blend[:2], 1.0
         needed = [MORE_ROWS * audition.rounds for audition in blend]
         if self.workshop.settings.learning_rate == "auto":
-            rounds = math.ceil(max(SLOWER * np.mean(needed), *needed, FEWEST_ROUNDS))
+            rounds = math.ceil(max(slower * np.mean(needed), *needed, FEWEST_ROUNDS))
             styles = [
                 one.style._replace(rate=one.style.rate * own / rounds)
                 for one, own in zip(blend, needed, strict=True)

@@ -85,19 +85,21 @@ def fill_bins(
     picks: np.ndarray,
     copies: np.ndarray,
     by_row: np.ndarray,
-    by_column: np.ndarray,
+    transposed: np.ndarray,
     first: int,
     values: np.ndarray,
 ) -> None:
-    """Bin the picked rows into positions from `first` on. `values` is room for `RUN` rows of features."""
+    """Bin the picked rows into positions from `first` on. `values` is room for each feature of `RUN` rows."""
     for start in range(0, len(picks), RUN):
         run = picks[start : start + RUN]
         fill_features(features, rows, run, copies[start:], values)
         for j in range(len(bins.features)):
             edges, feature = bins.edges[j], U(bins.features[j])
             for k in range(len(run)):
-                value, below = values[k, feature], U(0)
+                value, below = values[feature, k], U(0)
                 for half in (128, 64, 32, 16, 8, 4, 2, 1):  # no branch; NaN is above no edge
                     below += U(half) * U(edges[below + U(half - 1)] < value)
                 at = U(first + start + k)
-                by_row[at, j] = by_column[j, at] = below
+                by_row[at, j] = below
+                if len(transposed):
+                    transposed[U(j * len(by_row)) + at] = below

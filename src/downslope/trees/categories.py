@@ -142,7 +142,7 @@ def _prior_weight(weights: np.ndarray, totals: np.ndarray, squares: float) -> fl
 def _ranks(table: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Every level apart from the others, in order. Unseen ones join the level nearest the mean."""
     seen = np.flatnonzero(weights)
-    effects = np.round(table[seen] / max(np.abs(table).max(), 1e-300), 9)  # rounding must not break ties
+    effects = _snapped(table[seen])
     ranks = np.argsort(np.argsort(effects, kind="stable"))
     ranked = np.full(len(table), ranks[np.argmin(np.abs(effects))] + 0.25)  # the fraction marks it as unseen
     ranked[seen] = ranks

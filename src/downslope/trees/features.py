@@ -7,7 +7,7 @@ import numpy as np
 
 from downslope.data.layout import Layout
 from downslope.parts.rows import Rows
-from downslope.runtime.compiling import jitable
+from downslope.trees.nodes import lean
 
 U = np.uint64
 DIFFERENCE, PRODUCT, RATIO = range(3)
@@ -82,36 +82,44 @@ class Features(NamedTuple):
             yield np.where(np.isfinite(column), column, np.nan)
 
 
-@jitable
+@lean
 def crossed(first: np.ndarray, second: np.ndarray, operation: int, factor: float) -> np.ndarray:
     if operation == DIFFERENCE:
         return first - factor * second
     return first * second if operation == PRODUCT else first / second
 
 
-@jitable
+@lean
 def fill_features(
     features: Features, rows: Rows, picks: np.ndarray, copies: np.ndarray, out: np.ndarray
 ) -> None:
-    """Write the picked rows' features into the rows of `out`."""
-    for k in range(len(picks)):
-        i = U(picks[k])
-        for j in range(features.numbers):
-            out[k, j] = rows.numbers[i, j]
-        at = features.numbers
-        if features.sparse:
-            for j in range(features.sparse):
-                out[k, U(at + j)] = 0.0
-            for entry in range(rows.starts[i], rows.starts[i + U(1)]):
-                out[k, U(at) + rows.columns[entry]] = rows.values[entry]
-        at += features.sparse
-        for j in range(len(features.lookups)):
-            lookup = features.lookups[j]
-            code = np.int64(rows.codes[i, U(lookup.category)])
-            skipped = copies[k] * lookup.size if lookup.copies > 1 else 0
-            out[k, U(at + j)] = features.tables[U(lookup.start + skipped + code * (code < lookup.size))]
-        at += len(features.lookups)
-        for j in range(len(features.crosses)):
-            cross = features.crosses[j]
-            value = crossed(out[k, U(cross.first)], out[k, U(cross.second)], cross.operation, cross.factor)
-            out[k, U(at + j)] = value if abs(value) < np.inf else np.nan
+    """Write the picked rows' features into the columns of `out`."""
+    for j in range(features.numbers):
+        for k in range(len(picks)):
+            out[j, k] = rows.numbers[U(picks[k]), j]
+    at = U(features.numbers)
+    for j in range(features.sparse):
+        for k in range(len(picks)):
+            out[at + U(j), k] = 0.0
+    for k in range(len(picks) if features.sparse else 0):
+        for entry in range(rows.starts[picks[k]], rows.starts[picks[k] + 1]):
+            out[at + rows.columns[entry], k] = rows.values[entry]
+    at += U(features.sparse)
+    for j in range(len(features.lookups)):
+        lookup = features.lookups[j]
+        category, start, size, stride = (
+            U(lookup.category),
+            lookup.start,
+            lookup.size,
+            lookup.size * (lookup.copies > 1),
+        )
+        for k in range(len(picks)):
+            code = np.int64(rows.codes[U(picks[k]), category])
+            out[at + U(j), k] = features.tables[U(start + stride * copies[k] + code * (code < size))]
+    at += U(len(features.lookups))
+    for j in range(len(features.crosses)):
+        cross = features.crosses[j]
+        first, second, operation, factor = U(cross.first), U(cross.second), cross.operation, cross.factor
+        for k in range(len(picks)):
+            value = crossed(out[first, k], out[second, k], operation, factor)
+            out[at + U(j), k] = value if abs(value) < np.inf else np.nan

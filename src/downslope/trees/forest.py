@@ -10,11 +10,12 @@ from downslope.parts.rows import Rows
 from downslope.runtime.compiling import kernel
 from downslope.runtime.errors import DownslopeError
 from downslope.trees.features import CROSS, LOOKUP, RATIO, Features, fill_features
+from downslope.trees.nodes import lean
 from downslope.trees.settings import DEEPEST, WIDEST_SPARSE
 
 U = np.uint64
 TOGETHER = 64  # rows that walk a tree in step, so that their loads overlap
-STEP = np.dtype([("threshold", "f8"), ("feature", "u4"), ("left", "u4")], align=True)
+STEP = np.dtype([("threshold", "f8"), ("place", "u4"), ("left", "u4")], align=True)
 
 
 class Trees(NamedTuple):
@@ -54,7 +55,7 @@ class Forest:
             splits, trees.left + np.repeat(roots, trees.sizes), np.arange(len(splits))
         )
         self.steps["threshold"] = np.where(splits, trees.threshold, np.inf)
-        self.steps["feature"] = trees.feature * splits
+        self.steps["place"] = trees.feature * splits * TOGETHER
         self._missing_right = trees.missing_right & splits
         self._routes = np.column_stack([roots, _depths(self.steps["left"], roots), trees.outputs])
 
@@ -188,6 +189,50 @@ def _depths(left: np.ndarray, roots: np.ndarray) -> np.ndarray:
     raise DownslopeError(f"The model is damaged: a tree is more than {DEEPEST} levels deep.")
 
 
+@lean
+def _goes_right(value: float, threshold: float, missing_right: bool) -> bool:
+    return (value > threshold) | ((value != value) & missing_right)
+
+
+@lean
+def _read(steps: np.ndarray, missing_right: np.ndarray, node: int) -> tuple[int, float, bool, int]:
+    return U(steps[node].place), steps[node].threshold, missing_right[node], np.int64(steps[node].left)  # type: ignore[return-value]
+
+
+@lean
+def _reach_leaves(
+    table: np.ndarray,
+    gaps: bool,
+    root: int,
+    depth: int,
+    steps: np.ndarray,
+    missing_right: np.ndarray,
+    reached: np.ndarray,
+) -> None:
+    if depth < 2:
+        for k in range(len(reached)):
+            reached[k] = root
+    else:  # all rows meet the same three nodes first, so this loop needs no lookups and vectorises
+        top = _read(steps, missing_right, root)
+        one, other = _read(steps, missing_right, top[3]), _read(steps, missing_right, top[3] + 1)
+        for k in range(len(reached)):
+            if_left = one[3] + _goes_right(table[one[0] + U(k)], one[1], one[2])
+            if_right = other[3] + _goes_right(table[other[0] + U(k)], other[1], other[2])
+            reached[k] = if_right if _goes_right(table[top[0] + U(k)], top[1], top[2]) else if_left
+        depth -= 2
+    for _ in range(depth):
+        if gaps:
+            for k in range(len(reached)):
+                step = steps[reached[k]]
+                reached[k] = step.left + _goes_right(
+                    table[step.place + U(k)], step.threshold, missing_right[reached[k]]
+                )
+        else:
+            for k in range(len(reached)):
+                step = steps[reached[k]]
+                reached[k] = step.left + (table[step.place + U(k)] > step.threshold)
+
+
 @kernel
 def _add_up(
     features: Features,
@@ -199,35 +244,32 @@ def _add_up(
     baseline: np.ndarray,
 ) -> np.ndarray:
     """`routes` holds each tree's root, depth and output."""
-    total, together = len(rows.numbers), min(len(rows.numbers), TOGETHER)
+    total, outputs = len(rows.numbers), len(baseline)
     width = features.numbers + features.sparse + len(features.lookups) + len(features.crosses)
-    scores, table = np.empty((total, len(baseline))), np.empty((together, width))
-    picks, copies = np.empty(together, np.int64), np.empty(together, np.uint8)
-    reached = np.empty(together, np.uint32)
+    scores, sums, table = (
+        np.empty((total, outputs)),
+        np.empty((outputs, TOGETHER)),
+        np.empty((width, TOGETHER)),
+    )
+    picks, copies = np.empty(TOGETHER, np.int64), np.empty(TOGETHER, np.uint8)
+    flat, leaves = table.reshape(-1), np.empty(TOGETHER, np.uint32)
     for start in range(0, total, TOGETHER):
         count, gaps = min(TOGETHER, total - start), False
+        reached = leaves[:count]
         for k in range(count):
             picks[k], copies[k] = start + k, 0
-            for output in range(len(baseline)):
-                scores[U(start + k), output] = baseline[output]
+            for output in range(outputs):
+                sums[output, k] = baseline[output]
         fill_features(features, rows, picks[:count], copies, table)
-        for k in range(count):
-            for j in range(width):
-                gaps |= table[k, j] != table[k, j]
+        for j in range(width):
+            for k in range(count):
+                gaps |= table[j, k] != table[j, k]
         for tree in range(len(routes)):
+            _reach_leaves(flat, gaps, routes[tree, 0], routes[tree, 1], steps, missing_right, reached)
+            output = U(routes[tree, 2])
             for k in range(count):
-                reached[k] = routes[tree, 0]
-            for _ in range(routes[tree, 1]):
-                if gaps:
-                    for k in range(count):
-                        step = steps[reached[k]]
-                        value = table[k, step.feature]
-                        right = (value > step.threshold) | ((value != value) & missing_right[reached[k]])
-                        reached[k] = step.left + right
-                else:
-                    for k in range(count):
-                        step = steps[reached[k]]
-                        reached[k] = step.left + (table[k, step.feature] > step.threshold)
-            for k in range(count):
-                scores[U(start + k), U(routes[tree, 2])] += values[reached[k]]
+                sums[output, k] += values[reached[k]]
+        for k in range(count):
+            for j in range(outputs):
+                scores[U(start + k), j] = sums[j, k]
     return scores

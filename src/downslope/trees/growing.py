@@ -4,7 +4,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,6 +63,8 @@ class Style(NamedTuple):
     l2: float
     random_cuts: bool = False
     guided: bool = False  # sample rows by their gradients
+    least_gain: float = 0.0  # of a split, in twice the loss
+    largest_step: float = math.inf  # before the rate
 
 
 class Booster(ABC):
@@ -151,14 +153,17 @@ class Booster(ABC):
         # In regression, curvature has the target's units, so `l2` counts rows of average curvature.
         l2 = self.style.l2 * per_curvature * (1.0 if self.problem.goal.classes else mean_curvature)
         to_value = self.style.rate * per_curvature / per_slope
-        limit = LARGEST_STEP.get(self.link, math.inf) / max(to_value, 1e-300)
-        return Terms(min(max(l2, 1.0), 1e100), limit, to_value, to_value / per_slope)
+        limit = min(LARGEST_STEP.get(self.link, math.inf), self.style.rate * self.style.largest_step) / max(
+            to_value, 1e-300
+        )
+        least_gain = self.style.least_gain * per_slope / per_curvature * per_slope
+        return Terms(min(max(l2, 1.0), 1e100), limit, to_value, to_value / per_slope, least_gain)
 
     def _set_quantiles(self, nodes: np.ndarray, counts: np.ndarray) -> None:
         step = self.style.rate * self.problem.spread
         set_quantiles(nodes, counts, quantile_of(self.problem.goal), step, self.rules.directions)
 
-    def _job(self, trees: int, remeasure: bool, histograms: int, *growing: np.ndarray) -> Job:
+    def _job(self, trees: int, remeasure: bool, histograms: int, *growing: Any) -> Job:
         latest = self.trees[max(len(self.trees) - trees, 0) :]
         shape = histograms, *self.histogram
         return Job(self.loss, self.scale, len(self.trees), latest, remeasure, shape, *growing)

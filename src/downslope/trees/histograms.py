@@ -26,7 +26,9 @@ class Binned(NamedTuple):
     """Rows ready for growing trees. Those that train come first, then those that are held out."""
 
     by_row: np.ndarray  # (rows, padded columns) of bins, for histograms
-    by_column: np.ndarray  # (columns, rows), for sorting rows into nodes
+    bins: np.ndarray  # the same, flat, for sorting rows into nodes: a transposed copy, or `by_row` itself
+    column_step: int
+    row_step: int
     scores: np.ndarray  # (outputs, rows)
     pairs: np.ndarray  # (outputs, 2 * training rows); both are 0 for a row that sits this tree out
     order: np.ndarray  # row positions: each node's are a run, and idle rows follow the root's
@@ -103,12 +105,14 @@ def gather_root(rows: Binned, output: int) -> None:
 def divide(rows: Binned, nodes: np.ndarray, parent: int) -> None:
     """Sort a node's rows into its children, keeping their order, with no branch to mispredict."""
     node, order, spare, spans = nodes[parent], rows.order, rows.spare, rows.spans
-    bins, cut, missing_right = rows.by_column[node.column], node.cut, node.missing_right
+    bins, cut, missing_right = rows.bins[node.column * rows.column_step :], node.cut, node.missing_right
     start, stop = spans[parent, 0], spans[parent, 1]
     left, right = U(start), U(0)
     for k in range(start, stop):
+        if rows.row_step > 1:
+            prefetch(bins, np.intp(order[U(min(k + 4 * AHEAD, stop - 1))]) * rows.row_step)
         i = order[U(k)]
-        side = goes_right(bins[i], cut, missing_right)
+        side = goes_right(bins[U(i) * U(rows.row_step)], cut, missing_right)
         order[left] = spare[right] = i
         left += U(1) - side
         right += side
@@ -121,7 +125,7 @@ def divide(rows: Binned, nodes: np.ndarray, parent: int) -> None:
 @lean
 def reach(rows: Binned, nodes: np.ndarray, start: int, count: int) -> None:
     """Walk a run of `order` down from the root, and leave each row's leaf in `spare`."""
-    bins, order, reached = rows.by_column, rows.order, rows.spare
+    bins, order, reached = rows.bins, rows.order, rows.spare
     for k in range(count):
         reached[k] = 0
     deeper = len(nodes) > 1
@@ -129,7 +133,8 @@ def reach(rows: Binned, nodes: np.ndarray, start: int, count: int) -> None:
         deeper = False
         for k in range(count):
             node = nodes[reached[k]]
-            side = goes_right(bins[node.column, order[U(start + k)]], node.cut, node.missing_right)
+            at = node.column * U(rows.column_step) + order[U(start + k)] * U(rows.row_step)
+            side = goes_right(bins[at], node.cut, node.missing_right)
             reached[k] = node.left + side
             deeper |= node.divided != 0  # the children of any other node are leaves
 
@@ -155,11 +160,15 @@ def add_grown_tree(rows: Binned, nodes: np.ndarray, output: int) -> None:
         for child in range(first, first + 1 + (parent >= 0)):
             node = nodes[child]
             if not node.divided:
-                bins, left = rows.by_column[node.column], U(node.left)
+                bins, left = rows.bins[node.column * rows.column_step :], U(node.left)
                 cut, missing_right = node.cut, node.missing_right
-                for k in range(rows.spans[child, 0], rows.spans[child, 1]):
+                stop = rows.spans[child, 1]
+                for k in range(rows.spans[child, 0], stop):
+                    prefetch(bins, np.intp(order[U(min(k + 4 * AHEAD, stop - 1))]) * rows.row_step)
                     i = order[U(k)]
-                    scores[i] += nodes[left + goes_right(bins[i], cut, missing_right)].value
+                    scores[i] += nodes[
+                        left + goes_right(bins[U(i) * U(rows.row_step)], cut, missing_right)
+                    ].value
     walk(rows, nodes, output, rows.spans[0, 1])
 
 

@@ -15,6 +15,7 @@ FIXED_CELLS = 1 << 20  # up to here, one thread grows a single model faster than
 TRIED_CELLS = 1 << 23  # up to here, rows are copied to one place and styles are tried on them
 EDGE_CELLS = 1 << 21  # of the sample that bins come from otherwise
 GUIDED_FROM = 50_000  # rows
+EARLY_GUIDED_FROM = 2_000
 FEWEST_TO_HOLD_OUT = 15
 NAMES: dict[str, tuple[str, Any]] = {
     "rate": ("learning_rate", float),
@@ -42,8 +43,15 @@ def settled(style: Style, settings: BoostSettings, problem: Problem) -> Style:
         style = style._replace(min_rows=max(style.min_rows, min(problem.counted // 50, 20)))
     if problem.rows < 20 * style.min_rows:
         style = style._replace(min_rows=max(problem.counted // 20, 1), subsample=1.0)
-    if problem.rows > GUIDED_FROM and settings.subsample == "auto":
-        share = min(max(0.6 * (GUIDED_FROM / problem.rows) ** 0.25, 0.3), style.subsample)
+    searched = settings.n_estimators == "auto"
+    if searched and problem.goal.classes:
+        # Once rows are all but certain, splits on them gain nothing and Newton steps overshoot.
+        l2 = style.l2 / (3 if problem.goal.outputs > 1 else 1)
+        style = style._replace(least_gain=0.0002, largest_step=2.0, l2=l2)
+    # A guided sample only estimates the rows in a leaf, so a user's minimum puts it off.
+    early = searched and settings.min_samples_leaf == "auto"
+    if settings.subsample == "auto" and problem.rows > (EARLY_GUIDED_FROM if early else GUIDED_FROM):
+        share = min(max(0.6 * (GUIDED_FROM / problem.rows) ** 0.25, 0.3), 0.5)
         style = style._replace(subsample=share, guided=True)
     given = {field: (getattr(settings, name), kind) for field, (name, kind) in NAMES.items()}
     return style._replace(**{field: kind(value) for field, (value, kind) in given.items() if value != "auto"})

@@ -59,13 +59,12 @@ def set_quantiles(
     bounds = np.empty((len(nodes), 2))
     bounds[0, 0], bounds[0, 1] = -np.inf, np.inf
     for at in range(len(nodes)):
-        left, middle = np.int64(nodes[at].left), 0.0
+        node, low, high = nodes[at], bounds[at, 0], bounds[at, 1]
+        node.value, left, middle = min(max(node.value, low), high), np.int64(node.left), 0.0
         if left != at:
             for child in range(left, left + 2):
-                node = nodes[child]
-                bounds[child, 0], bounds[child, 1] = bounds[at, 0], bounds[at, 1]
-                node.value = min(max(node.value, bounds[at, 0]), bounds[at, 1])
-                middle += node.value / 2
-            direction = directions[nodes[at].column]
+                bounds[child, 0], bounds[child, 1] = low, high
+                middle += min(max(nodes[child].value, low), high) / 2
+            direction = directions[node.column]
             if direction != 0:
                 bounds[left + int(direction < 0), 1] = bounds[left + int(direction > 0), 0] = middle

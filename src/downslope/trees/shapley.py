@@ -28,11 +28,11 @@ def contributions(forest: Forest, rows: Rows) -> np.ndarray:
     result = np.zeros((rows.size, len(forest.baseline), inputs + 1))
     for start in range(0, rows.size, length):
         picks = np.arange(start, min(start + length, rows.size))
-        table = np.empty((len(picks), features.width))
+        table = np.empty((features.width, len(picks)))
         _fill(features, rows, picks, np.zeros(len(picks), np.uint8), table)
         credit = np.zeros((len(pairs) + 1, len(forest.baseline), len(picks)))
         work = np.empty((largest, len(points) + 1, len(picks)))
-        _credit(trees, players.ravel(), table.T.copy(), (points + 1) / 2, weights / 2, work, credit)
+        _credit(trees, players.ravel(), table, (points + 1) / 2, weights / 2, work, credit)
         by_input = np.zeros((inputs + 1, *credit.shape[1:]))
         for side in pairs.T:
             np.add.at(by_input, side, credit[:-1] / 2)

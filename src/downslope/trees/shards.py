@@ -21,6 +21,7 @@ from downslope.trees.problem import Problem, Roles
 from downslope.trees.quantiles import count_misses
 
 ADDED, MEASURED, PLANTED, DIVIDED = range(4)
+NARROW, MANY_ROWS = 32, 500_000  # bins so close together, in so many rows, are not worth a second copy
 NO_NODES, NO_PARENTS = np.empty(0, NODE), np.empty(0, np.int64)
 
 
@@ -45,7 +46,7 @@ class Recipe(NamedTuple):
         stops = np.cumsum(sizes.T).reshape(2, -1).T
         runs = np.ascontiguousarray(np.stack([stops - sizes, stops], axis=2))
         shard = self._empty(int(stops[-1, 0]), int(stops[-1, 1]), runs)
-        rows, answers, values = shard.rows, shard.answers, np.empty((RUN, self.features.width))
+        rows, answers, values = shard.rows, shard.answers, np.empty((self.features.width, RUN))
         for block, pair, spans in zip(blocks, picks, runs.tolist(), strict=True):
             scores = self.problem.first_scores(block)
             for held, (chosen, (start, stop)) in enumerate(zip(pair, spans, strict=True)):
@@ -55,7 +56,13 @@ class Recipe(NamedTuple):
                     answers.keys[run] = chosen + block.first_row
                     if (self.features.lookups["copies"] > 1).any():
                         copies = self.roles.copies(block)[index]
-                arrays = block.rows, chosen, copies, rows.by_row, rows.by_column
+                arrays = (
+                    block.rows,
+                    chosen,
+                    copies,
+                    rows.by_row,
+                    rows.bins[: None if rows.row_step == 1 else 0],
+                )
                 fill_bins(self.features, self.bins, *arrays, start, values)
                 rows.scores[:, run], answers.targets[run] = scores[:, index], block.targets[index]
                 answers.weights[run] = self.problem.scaled(block.weights[index])
@@ -63,9 +70,16 @@ class Recipe(NamedTuple):
 
     def _empty(self, training: int, total: int, runs: np.ndarray) -> Shard:
         outputs = self.problem.goal.outputs
+        by_row = np.zeros((total, self.bins.padded_width), np.uint8)
+        if by_row.shape[1] <= NARROW and self.problem.rows > MANY_ROWS:
+            bins, column_step, row_step = by_row.reshape(-1), 1, by_row.shape[1]
+        else:
+            bins, column_step, row_step = np.zeros(by_row.size, np.uint8), total, 1
         rows = Binned(
-            np.zeros((total, self.bins.padded_width), np.uint8),
-            np.zeros((max(len(self.bins.sizes), 1), total), np.uint8),
+            by_row,
+            bins,
+            column_step,
+            row_step,
             np.empty((outputs, total)),
             np.empty((outputs, 2 * training), np.int64),
             np.arange(total, dtype=np.uint32),

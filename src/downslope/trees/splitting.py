@@ -52,6 +52,7 @@ class Terms(NamedTuple):
     limit: float  # on the size of a value
     to_value: float
     to_gain: float
+    least_gain: float
 
 
 @lean
@@ -110,7 +111,7 @@ def find_split(node: Any, sprout: Any, histogram: np.ndarray, rules: Rules, term
     unsplit = -value * (2 * sprout.slope + mass * value)
     lift = max(-unsplit, 0.0)  # under bounds a gain can be negative, and only positive ones rank by bits
     totals = sprout.slope, sprout.curvature, sprout.low, sprout.high, lift
-    best, certain = abs(unsplit) * LEAST_GAIN, int(_chance(sprout.key) * columns)
+    best, certain = max(abs(unsplit) * LEAST_GAIN, terms.least_gain), int(_chance(sprout.key) * columns)
     best_column, best_cut, best_right = -1, 0, 0
     for column in range(columns):
         key = sprout.key + U(2 * column + 4)
