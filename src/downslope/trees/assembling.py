@@ -7,11 +7,11 @@ import numpy as np
 
 from downslope.data.layout import Layout
 from downslope.runtime.compiling import kernel
+from downslope.trees.categories import Unseen
 from downslope.trees.features import CROSS, Features
 from downslope.trees.forest import PER_TREE, TYPES, Forest, Trees
 from downslope.trees.growing import Booster
 
-OFTEN_UNSEEN = 0.01  # from this share of training rows on, the trees learn unseen levels themselves
 NO_COVER = 1e-12
 
 
@@ -87,44 +87,44 @@ def _by_round(trees: Trees) -> Trees:
     return Trees(*(field[order if k < PER_TREE else nodes] for k, field in enumerate(trees)))
 
 
-def for_unseen_levels(grove: Grove, outputs: int) -> list[Grove]:
+def for_unseen_levels(grove: Grove, unseen: Unseen, outputs: int) -> list[Grove]:
     """Stumps that move an unseen level to the average of all levels.
 
-    Such a level takes the path of the one nearest the mean, but that may be far off: of groups at 0, 2
-    and 40, none is near 14. The stumps add the mean score less the mean score along that path.
+    Such a level takes the path of the median one, but that may be far off: of groups at 0, 2 and 40,
+    none is near 14. The stumps add the mean score less the mean score along that path.
     """
     features, trees, gains = grove
-    lookups = features.lookups
-    if not len(lookups):
+    if not unseen:
         return []
-    categories, unseen = np.full(features.width, -1), np.zeros(features.width)
-    run = slice(features.first_lookup, features.first_cross)
-    categories[run], unseen[run] = lookups["category"], features.tables[lookups["start"]]
-    shifts = np.zeros((lookups["category"].max() + 1, outputs))
-    _add_shifts(trees, categories, unseen, shifts)
-    # A category's last lookup is its levels' weights if it has copies, and else its ranks.
-    last = {lookup[0]: lookup for lookup in lookups.tolist()}
-    flags = []
-    for category, start, size, copies in last.values():
-        table = features.tables[start : start + size * copies].reshape(copies, size)
-        if copies > 1 and table[0] @ (table[1:] == 0).any(axis=0) > OFTEN_UNSEEN * table[0].sum():
-            shifts[category] = 0
-        flag = table[0] == 0 if copies > 1 else table[0] % 1 > 0
-        flags.append((category, flag[None].astype(np.float64)))
-    places = {category: features.first_lookup + place for place, category in enumerate(last)}
+    lookups, run = features.lookups, slice(features.first_lookup, features.first_cross)
+    flags = {category: place for place, category in enumerate(unseen)}
+    flag_of, passes_for = np.full(features.width, -1), np.zeros(features.width)
+    flag_of[run] = [flags.get(category, -1) for category in lookups["category"].tolist()]
+    for feature, (category, start, _, _) in enumerate(lookups.tolist(), features.first_lookup):
+        if category in unseen:
+            passes_for[feature] = features.tables[start + np.argmax(unseen[category])]
+    shifts = np.zeros((len(flags), outputs))
+    _add_shifts(trees, flag_of, passes_for, shifts)
     stumps = [
-        ([3], [output], trees.rounds[-1:], [1, 0, 0], [places[category], 0, 0], [0.5, 0, 0], [0, 0, 0],
-         [0, 0, shifts[category, output]], [1, 1, NO_COVER])
-        for category, output in np.argwhere(shifts)
-    ]  # fmt: skip
+        _stump(features.first_lookup + flag, output, trees.rounds[-1], shifts[flag, output])
+        for flag, output in np.argwhere(shifts)
+    ]
     if not stumps:
         return []
     fields = (np.concatenate(field).astype(dtype) for *field, dtype in zip(*stumps, TYPES, strict=True))
-    return [Grove(features.with_tables(flags), Trees(*fields), np.zeros_like(gains))]
+    tables = [(category, codes[None].astype(np.float64)) for category, codes in unseen.items()]
+    return [Grove(features.with_tables(tables), Trees(*fields), np.zeros_like(gains))]
+
+
+def _stump(feature: int, output: int, round_: int, value: float) -> tuple[list, ...]:
+    """The fields of `Trees` for a tree that adds `value` where the feature is 1."""
+    routing = [1, 0, 0], [feature, 0, 0], [0.5, 0, 0], [False] * 3
+    return [3], [output], [round_], *routing, [0, 0, value], [1, 1, NO_COVER]
 
 
 @kernel
-def _add_shifts(trees: Trees, categories: np.ndarray, unseen: np.ndarray, shifts: np.ndarray) -> None:
+def _add_shifts(trees: Trees, categories: np.ndarray, passes_for: np.ndarray, shifts: np.ndarray) -> None:
+    """`means[node]` is the mean over training rows, and the same with one category's splits forced."""
     means, done, root = np.empty((len(trees.left), 2)), np.empty(len(shifts), np.int64), 0
     for category in range(len(shifts)):
         done[category] = -1
@@ -143,7 +143,7 @@ def _add_shifts(trees: Trees, categories: np.ndarray, unseen: np.ndarray, shifts
                 share = trees.cover[left + 1] / (np.float64(trees.cover[left]) + trees.cover[left + 1])
                 means[node, 0] = means[left, 0] + share * (means[left + 1, 0] - means[left, 0])
                 if categories[feature] == category:
-                    share = 1.0 * (unseen[feature] > trees.threshold[node])
+                    share = 1.0 * (passes_for[feature] > trees.threshold[node])
                 means[node, 1] = means[left, 1] + share * (means[left + 1, 1] - means[left, 1])
             shifts[category, trees.outputs[tree]] += means[root, 0] - means[root, 1]
         root = stop

@@ -47,7 +47,8 @@ def fit_boosted(
 ) -> Fit:
     """A whole number of `n_estimators` includes the rounds of `start`.
 
-    Every ten seconds or so, `checkpoint` gets the best forest so far, which can serve as `start`.
+    Every ten seconds or so, unless styles are auditioned, `checkpoint` gets the best forest so far,
+    which can serve as `start`.
     """
     began = time.perf_counter()
     _check(layout, goal, settings, start)
@@ -161,7 +162,8 @@ class _Run:
 
     def _go_on(self, team: Team) -> bool:
         progress.report(self.stage[0], team.rounds, self.stage[1], "rounds")
-        if self.checkpoint and time.perf_counter() - self.saved > CHECKPOINT_SECONDS:
+        # Auditions cannot go on from a forest, and their data is small enough to start again.
+        if self.checkpoint and not self.auditions and time.perf_counter() - self.saved > CHECKPOINT_SECONDS:
             self.checkpoint(self.forest())
             self.saved = time.perf_counter()
         return self._elapsed < self.budget

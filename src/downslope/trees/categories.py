@@ -11,13 +11,17 @@ import numpy as np
 from downslope.data.blocks import Block
 from downslope.data.sources import Source
 from downslope.trees.features import Features
-from downslope.trees.problem import CORNERED, INNER_FOLDS, Problem, Roles
+from downslope.trees.problem import CORNERED, INNER_FOLDS, Problem, Roles, quantile
 
 FEW_LEVELS = 8
 ROWS_PER_LEVEL = 500  # with this many on average, a row's own target counts for too little to matter
 MOST_TABLES = 8  # for one category; more classes than this are mixed at random into so many numbers
 MOST_CELLS = 1 << 23  # of one category's sums; past it, there are fewer tables
 ROBUST_REACH = 50  # in typical misses
+# With so many training rows whose level other folds lack, the trees learn unseen levels themselves.
+OFTEN_UNSEEN, OFTEN_UNSEEN_SHARE = 500, 0.02
+
+Unseen = dict[int, np.ndarray]  # by category: the codes that the trees know nothing about
 
 
 class Tally(NamedTuple):
@@ -48,7 +52,7 @@ class Tally(NamedTuple):
         return Tally(None, sums, self.size)
 
 
-def with_categories(source: Source[Block], problem: Problem, roles: Roles) -> Features:
+def with_categories(source: Source[Block], problem: Problem, roles: Roles) -> tuple[Features, Unseen]:
     """The plain features and each category's lookups, from the rows that `roles` trains on."""
     features, outputs = Features.plain(problem.layout), problem.goal.outputs
     shapes = {
@@ -57,7 +61,7 @@ def with_categories(source: Source[Block], problem: Problem, roles: Roles) -> Fe
         if category.part != "missing" and category.owner not in problem.monotone
     }
     if not shapes:
-        return features
+        return features, {}
 
     def look(block: Block) -> tuple[np.ndarray, list[Tally]]:
         picks = roles.picks(block)[0]
@@ -76,12 +80,17 @@ def with_categories(source: Source[Block], problem: Problem, roles: Roles) -> Fe
         return total[0] + more[0], list(map(Tally.plus, total[1], more[1]))
 
     squares, tallies = source.total(look, merge)
-    tables = [
-        (position, table)
-        for (position, (count, copies, size)), tally in zip(shapes.items(), tallies, strict=True)
-        for table in _tables(tally.whole().reshape(1 + count, copies, size), squares)
-    ]
-    return features.with_tables(tables)
+    tables, unseen = [], {}
+    for (position, (count, copies, size)), tally in zip(shapes.items(), tallies, strict=True):
+        sums = tally.whole().reshape(1 + count, copies, size)
+        own, weights = _tables(sums, squares), sums[0].sum(axis=0)
+        in_one_fold = weights @ (np.count_nonzero(sums[0], axis=0) == 1) if copies > 1 else 0.0
+        if own and in_one_fold < max(OFTEN_UNSEEN, OFTEN_UNSEEN_SHARE * weights.sum()):
+            unseen[position] = weights == 0
+            for table in own:  # they pass for the median level, whose paths many rows have trodden
+                table[0, weights == 0] = quantile(table[0], weights, 0.5)
+        tables += [(position, table) for table in own]
+    return features.with_tables(tables), unseen
 
 
 def _shape(levels: int, rows: int, outputs: int) -> tuple[int, int, int]:
@@ -140,10 +149,7 @@ def _prior_weight(weights: np.ndarray, totals: np.ndarray, squares: float) -> fl
 
 
 def _ranks(table: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Every level apart from the others, in order. Unseen ones join the level nearest the mean."""
-    seen = np.flatnonzero(weights)
-    effects = _snapped(table[seen])
-    ranks = np.argsort(np.argsort(effects, kind="stable"))
-    ranked = np.full(len(table), ranks[np.argmin(np.abs(effects))] + 0.25)  # the fraction marks it as unseen
-    ranked[seen] = ranks
-    return ranked
+    """The seen levels in order, each apart from the others even where their means tie."""
+    seen, ranks = np.flatnonzero(weights), np.zeros(len(table))
+    ranks[seen] = np.argsort(np.argsort(_snapped(table[seen]), kind="stable"))
+    return ranks

@@ -266,9 +266,9 @@ def _add_up(
                 gaps |= table[j, k] != table[j, k]
         for tree in range(len(routes)):
             _reach_leaves(flat, gaps, routes[tree, 0], routes[tree, 1], steps, missing_right, reached)
-            output = U(routes[tree, 2])
+            served = U(routes[tree, 2])
             for k in range(count):
-                sums[output, k] += values[reached[k]]
+                sums[served, k] += values[reached[k]]
         for k in range(count):
             for j in range(outputs):
                 scores[U(start + k), j] = sums[j, k]

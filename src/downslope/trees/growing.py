@@ -25,6 +25,7 @@ from downslope.trees.branching import (
     plant,
     take_waiting,
 )
+from downslope.trees.categories import Unseen
 from downslope.trees.features import Features
 from downslope.trees.gradients import (
     FLAT,
@@ -70,7 +71,10 @@ class Style(NamedTuple):
 class Booster(ABC):
     """`losses[r]` and `held_losses[r]` are weighted sums after r rounds."""
 
-    def __init__(self, problem: Problem, roles: Roles, features: Features, bins: Bins, style: Style) -> None:
+    def __init__(
+        self, problem: Problem, roles: Roles, features: Features, bins: Bins, style: Style, unseen: Unseen
+    ) -> None:
+        self.unseen = unseen
         self.problem, self.style, self.loss = problem, style, problem.goal.loss
         self.outputs, self.link = problem.goal.outputs, problem.goal.link
         most_nodes = min(2 << style.max_depth, 2 * problem.rows + 1, MOST_NODES)

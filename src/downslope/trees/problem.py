@@ -162,10 +162,10 @@ def quantile_of(goal: Goal) -> float:
 def typical(misses: np.ndarray, weights: np.ndarray) -> float:
     """The median size of the misses that are not zero."""
     missed = misses != 0
-    return _quantile(np.abs(misses[missed]), weights[missed], 0.5) if missed.any() else 1.0
+    return quantile(np.abs(misses[missed]), weights[missed], 0.5) if missed.any() else 1.0
 
 
-def _quantile(values: np.ndarray, weights: np.ndarray, level: float) -> float:
+def quantile(values: np.ndarray, weights: np.ndarray, level: float) -> float:
     order = np.argsort(values)
     passed = np.cumsum(weights[order])
     return float(values[order[np.searchsorted(passed, level * passed[-1] * (1 - 1e-12))]])
@@ -182,7 +182,7 @@ def _whole_multiples(source: Source[Block], survey: Survey) -> bool:
 def _best_constant(problem: Problem, survey: Survey, sample: Block) -> np.ndarray:
     goal, offsets = problem.goal, sample.offsets
     if goal.name in CORNERED:
-        return np.array([_quantile(problem.misses(sample)[0], sample.weights, quantile_of(goal))])
+        return np.array([quantile(problem.misses(sample)[0], sample.weights, quantile_of(goal))])
     means = survey.targets / survey.weight
     if goal.link == "identity":
         best = means

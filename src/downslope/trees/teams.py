@@ -48,7 +48,7 @@ class Team:
 
         def groves_of(booster: Booster) -> list[Grove]:
             grove = grove_of(booster, rounds, 1 / len(self.boosters))
-            return [grove, *for_unseen_levels(grove, booster.outputs)]
+            return [grove, *for_unseen_levels(grove, booster.unseen, booster.outputs)]
 
         found = run_all(groves_of, self.boosters, self.threads) if rounds else []
         return [grove for groves in found for grove in groves]

@@ -9,7 +9,7 @@ from downslope.data.sources import MemorySource, Source
 from downslope.runtime.threads import run_all
 from downslope.trees import plans
 from downslope.trees.binning import Bins, find_edges
-from downslope.trees.categories import with_categories
+from downslope.trees.categories import Unseen, with_categories
 from downslope.trees.features import CROSS, Features
 from downslope.trees.growing import Booster, LocalBooster, SpreadBooster, Style
 from downslope.trees.problem import Problem, Roles
@@ -40,7 +40,7 @@ class Workshop:
         self._weights = weights if weights.min() < weights.max() else None
         self._plain_edges = self._edges(self.plain, 0)
         self._cross_edges: dict[bytes, Edges] = {}
-        self._lookups: dict[Roles, tuple[Features, Edges]] = {}
+        self._lookups: dict[Roles, tuple[Features, Edges, Unseen]] = {}
 
     def team(self, members: Sequence[tuple[Style, Roles, np.ndarray]]) -> Team:
         """Each member is a style, the rows to hold out, and crosses."""
@@ -56,11 +56,11 @@ class Workshop:
     def _booster(self, style: Style, roles: Roles, crosses: np.ndarray) -> Booster:
         if roles not in self._lookups:
             source = MemorySource([self.sample]) if self.source is None else self.source
-            features = with_categories(source, self.problem, roles)
-            self._lookups[roles] = features, self._edges(features, features.first_lookup, roles)
-        features, edges = self._lookups[roles]
+            features, unseen = with_categories(source, self.problem, roles)
+            self._lookups[roles] = features, self._edges(features, features.first_lookup, roles), unseen
+        features, edges, unseen = self._lookups[roles]
         bins = Bins.between(self._plain_edges + edges + self._cross_edges[crosses.tobytes()])
-        parts = self.problem, roles, features._replace(crosses=crosses), bins, style
+        parts = self.problem, roles, features._replace(crosses=crosses), bins, style, unseen
         if self.source is None:
             return LocalBooster(*parts).load([self.sample])
         return SpreadBooster(*parts).load(self.source)
