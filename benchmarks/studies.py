@@ -60,7 +60,7 @@ def _cross_validate(name, frame, target, peer):
     splitter = (StratifiedKFold if classify else KFold)(5, shuffle=True, random_state=0)
     theirs, their_scores = min(
         (
-            timed(lambda n=jobs: cross_val_score(pipeline, X, y, cv=splitter, n_jobs=n), 3, 4)
+            timed(lambda n=jobs: cross_val_score(pipeline, X, y, cv=splitter, n_jobs=n), 3, 1 + 2 * jobs)
             for jobs in (1, 2)
         ),
         key=lambda result: result[0],
