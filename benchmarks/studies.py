@@ -40,8 +40,9 @@ def run(*cases):
 
 
 def folds():
-    """Five shuffled folds from one pandas frame. scikit-learn gets the better of one job and two."""
-    header("table", "scikit-learn model", "theirs, s", "ours, s", "ratio", "their score", "our score")
+    """Five shuffled folds from one pandas frame."""
+    times = "1 job, s", "2 jobs, s", "ours, s", "ratio to 1 job", "ratio to 2 jobs"
+    header("table", "scikit-learn model", *times, "their score", "our score")
     for file, target, peer in [
         ("diamonds.csv.gz", "price", Ridge()),
         ("diamonds.csv.gz", "price", RidgeCV()),
@@ -58,17 +59,13 @@ def _cross_validate(name, frame, target, peer):
     levels = OneHotEncoder(handle_unknown="ignore"), list(X.select_dtypes(exclude="number"))
     pipeline = make_pipeline(make_column_transformer(levels, remainder=numbers), peer)
     splitter = (StratifiedKFold if classify else KFold)(5, shuffle=True, random_state=0)
-    theirs, their_scores = min(
-        (
-            timed(lambda n=jobs: cross_val_score(pipeline, X, y, cv=splitter, n_jobs=n), 3, 1 + 2 * jobs)
-            for jobs in (1, 2)
-        ),
-        key=lambda result: result[0],
-    )
+    peer_run = functools.partial(cross_val_score, pipeline, X, y, cv=splitter)
+    one, their_scores = timed(peer_run, 3, 1)
+    two, _ = timed(lambda: peer_run(n_jobs=2), 4, 5)
     alpha = "auto" if isinstance(peer, RidgeCV) else 1 / (0.8 * len(frame))  # the peer's own objective
     ours, result = timed(lambda: ds.cross_validate(frame, target, alpha=alpha), 20)
     score = result.mean["accuracy" if classify else "r2"]
-    row(name, type(peer).__name__, theirs, ours, theirs / ours, float(their_scores.mean()), score)
+    row(name, type(peer).__name__, one, two, ours, one / ours, two / ours, float(their_scores.mean()), score)
 
 
 def findings(model="linear"):

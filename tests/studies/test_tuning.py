@@ -10,6 +10,7 @@ from downslope.cli.app import main
 from downslope.data.splits import in_turn
 from downslope.studies import halving, timing, tuning
 from downslope.training import requests
+from downslope.training.holdout import Holdout
 
 pytestmark = pytest.mark.filterwarnings("ignore::downslope.DownslopeWarning")
 EXACT = {"model": "linear", "loss": "squared_error", "optimizer": "auto"}
@@ -38,6 +39,22 @@ def test_tuning_beats_the_defaults_and_cuts_poor_trials(sparse_truth):
     assert tuned.record["rows_learned"] == 150
 
 
+def test_the_defaults_stay_unless_a_trial_beats_them_clearly(sparse_truth):
+    request = requests.Request.of(sparse_truth, "y", EXACT)
+    dataset, dealer = request.load()
+    search = halving.Search(dataset, Holdout.of(dataset, 0, dealer), [], "rmse", seed=0)
+
+    def trial(settings, *by_fold):
+        return halving.Trial(None, settings, [by_fold[0], np.mean(by_fold)][: len(by_fold)], list(by_fold))
+
+    default, lucky, steady = trial({}, 2, 3, 4), trial({"a": 1}, 3, 1.7, 4), trial({"a": 2}, 1.9, 2.9, 3.9)
+    for rival, winner in (lucky, default), (steady, steady):
+        search.trials = [default, rival]
+        assert search.best is winner
+    search.trials = [slow := trial({}, 2), lucky]  # climbing higher for being quick is not winning
+    assert search.best is slow
+
+
 def test_the_search_never_sees_the_rows_that_score_it(sparse_truth):
     spoiled = sparse_truth.with_columns(y=pl.col("y") + 0.5 * (in_turn(0, 150, 5, seed=0) == 0))
     first, second = (
@@ -62,8 +79,9 @@ def test_trees_are_tuned_by_any_metric(rng):
     X = rng.normal(size=(600, 2))
     frame = pl.DataFrame(X).with_columns(y=X[:, 0] * X[:, 1] > 0)
     model = ds.tune(frame, "y", budget=AMPLE, trials=6, metric="accuracy", n_estimators=30)
-    finalists = [t["score"] for t in model.record["tuning"]["trials"] if t["status"] in ("best", "finalist")]
-    assert [t["score"] for t in model.record["tuning"]["trials"] if t["status"] == "best"] == [max(finalists)]
+    trials = model.record["tuning"]["trials"]
+    (best,) = [trial["score"] for trial in trials if trial["status"] == "best"]
+    assert 1 >= best >= trials[0]["score"] > 0.8
     assert model.record["scores"]["accuracy"] > 0.85
 
 

@@ -154,7 +154,9 @@ def _trial_tables(model: Model) -> list[Table]:
     if "tuning" not in model.record:
         return []
     header, *rows = best_trials(model.record["tuning"], model.fit.goal.name)
-    caption = "The best trials that were judged in full, and the defaults."
+    caption = (
+        "The chosen trial and its nearest rivals. To replace the defaults, a trial must beat them clearly."
+    )
     return [Table(header, rows, range(2, 3), rows[0][0], caption)] if rows else []
 
 

@@ -103,7 +103,9 @@ def _of_tuning(model: Model) -> list[str]:
     if not (tuning := model.record.get("tuning")):
         return []
     chosen = settings_text(tuning["settings"])
-    outcome = f"chose {chosen}" if chosen else "found nothing better than the settings that it began with"
+    outcome = (
+        f"chose {chosen}" if chosen else "found nothing clearly better than the settings that it began with"
+    )
     return [f"A search of {len(tuning['trials']):,} trials, which never saw those rows, {outcome}."]
 
 

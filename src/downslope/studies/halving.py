@@ -61,8 +61,20 @@ class Search:
 
     @property
     def best(self) -> Trial | None:
+        """The leader, if it clearly beats the defaults. Of many trials, one always wins narrowly by luck."""
+        leader, default = self._leader(self.trials), self._leader([t for t in self.trials if not t.settings])
+        if leader is None or default is None or leader is default:
+            return leader
+        level = len(default.scores) - 1
+        lead = cost(self.metric, default.scores[level]) - cost(self.metric, leader.scores[level])
+        gaps = [own - other for own, other in zip(default.by_fold, leader.by_fold, strict=False)]
+        gaps = [gap for gap in gaps if math.isfinite(gap)]
+        luck = np.std(gaps, ddof=1) / math.sqrt(len(gaps)) if len(gaps) > 1 else 0.0
+        return leader if lead > luck else default
+
+    def _leader(self, trials: Sequence[Trial]) -> Trial | None:
         """Among those on the highest rung that any has reached."""
-        sound = (trial for trial in self.trials if trial.scores and trial.ended in ("", "out of time"))
+        sound = (trial for trial in trials if trial.scores and trial.ended in ("", "out of time"))
         return min(sound, key=lambda t: (-len(t.scores), cost(self.metric, t.scores[-1])), default=None)
 
     def run(self, deadline: float, most_trials: int) -> None:
@@ -92,7 +104,7 @@ class Search:
         return None
 
     def _new(self) -> Trial | None:
-        best, rng = self.best, self.rng
+        best, rng = self._leader(self.trials), self.rng
         for _ in range(100):
             place = int(rng.integers(len(self.spaces)))
             if best and rng.random() < LOYALTY:

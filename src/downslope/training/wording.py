@@ -66,7 +66,7 @@ def best_trials(tuning: Mapping[str, Any], loss: str, most: int = 5) -> list[lis
     """A table, header first, of the best finalists of a search and of the defaults among them."""
     metric, numbered = tuning["metric"], enumerate(tuning["trials"], 1)
     finalists = [(number, trial) for number, trial in numbered if trial["status"] in ("best", "finalist")]
-    finalists.sort(key=lambda pair: cost(metric, pair[1]["score"]))
+    finalists.sort(key=lambda pair: (pair[1]["status"] != "best", cost(metric, pair[1]["score"])))
     rows = [
         [
             str(number),
