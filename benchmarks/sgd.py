@@ -5,6 +5,7 @@ Cases: fit, automatic, chunks, published, conformance.
 
 import contextlib
 import io
+import itertools
 import statistics
 import warnings
 from pathlib import Path
@@ -123,7 +124,7 @@ def chunks():
 
 
 def published():
-    """Median test R² on Boston over 50 seeds."""
+    """Median test R² on Boston over many seeds."""
     import pandas as pd
     from sklearn.model_selection import train_test_split
     from sklearn.preprocessing import StandardScaler
@@ -133,17 +134,17 @@ def published():
     X, X_test, y, y_test = train_test_split(values[:, :-1], values[:, -1], test_size=0.3, random_state=42)
     scaler = StandardScaler().fit(X)
     X, X_test = scaler.transform(X), scaler.transform(X_test)
-    header("schedule", "downslope", "scikit-learn")
-    for schedule in "constant", "adaptive":
+    header("schedule", "seeds", "downslope", "scikit-learn")
+    for schedule, seeds in itertools.product(["constant", "adaptive"], [50, 1000]):
         settings = {"learning_rate": schedule, "eta0": 0.01, "max_iter": 1000, "early_stopping": True}
         medians = [
             statistics.median(
                 library.SGDRegressor(**settings, random_state=seed).fit(X, y).score(X_test, y_test)
-                for seed in range(50)
+                for seed in range(seeds)
             )
             for library in (ds, linear_model)
         ]
-        row(schedule, *medians)
+        row(schedule, seeds, *medians)
 
 
 class Outcomes:

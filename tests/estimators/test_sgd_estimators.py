@@ -1,4 +1,6 @@
 import pickle
+import signal
+import threading
 
 import numpy as np
 import pandas as pd
@@ -240,3 +242,16 @@ def test_published_airbnb(shared_data, rng):
         for rows in np.split(rng.permutation(len(y)), range(256, len(y), 256)):
             model.partial_fit(X[rows], y[rows], classes=[False, True])
     assert model.score(X_test, y_test) == pytest.approx(0.818, abs=0.001)
+
+
+def test_a_real_ctrl_c_arrives_inside_the_kernel_and_is_raised(rng):
+    X = rng.normal(size=(20_000, 50))
+    model = ds.SGDRegressor(eta0=1e-3, max_iter=1, tol=None).fit(X, X[:, 0])
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            model.set_params(max_iter=10**6).fit(X, X[:, 0])
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert model.n_iter_ == 1

@@ -71,6 +71,7 @@ class OnlineTrainer:
         _check_domain(dataset, goal)
         source = self._weighted(dataset, recipe.class_weight)
         stream = self._stream_for(dataset, goal, settings.fit_intercept)
+        self._stream = None  # until all is well: after a failure, the next chunk resumes from the last model
         if math.isnan(goal.shape.delta):
             goal = goal._replace(shape=goal.shape._replace(delta=self._huber_delta(source[0], stream)))
         stream.goal, stream.loss = goal, goal.loss

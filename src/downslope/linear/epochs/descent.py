@@ -42,7 +42,7 @@ class Descent:
         return len(self.walk.coef) * (1 if isinstance(self.method, Rowwise) else 16)
 
     def learn(self, hand: Hand, last: bool = True) -> Tally:
-        return visit(self.loss, self.method, self.walk, self.schedule, *hand, last)
+        return Tally(*visit(self.loss, self.method, self.walk, self.schedule, *hand, last))
 
     def settle(self) -> None:
         self.learn(NO_ROWS)

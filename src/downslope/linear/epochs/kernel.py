@@ -55,8 +55,11 @@ def settle(method: Method, walk: Walk, schedule: Schedule) -> None:
 @lean_kernel
 def visit(
     loss: Loss, method: Method, walk: Walk, schedule: Schedule, block: Block, order: np.ndarray, last: bool
-) -> Tally:
-    """Learn from the rows at the positions in `order`, and settle if they are the `last` for now."""
+) -> tuple[float, float, float, float, float]:
+    """Learn from the rows at the positions in `order`, and settle if they are the `last` for now.
+
+    Returns the fields of a `Tally`. Numba crashes if Ctrl-C is pending as it builds a named tuple.
+    """
     rows, weighted, weights, plain, scores = block.rows, 0.0, 0.0, 0.0, 0.0
     row_bytes = (rows.numbers.size + 2 * rows.values.size) * rows.values.itemsize // max(len(rows.numbers), 1)
     dense, half = rows.numbers.shape[1], rows.numbers.shape[1] // 2
@@ -73,7 +76,7 @@ def visit(
         weighted, weights, plain = weighted + weight * cost, weights + weight, plain + cost
     if last:
         settle(method, walk, schedule)
-    return Tally(weighted, weights, plain, float(len(order)), scores)
+    return weighted, weights, plain, float(len(order)), scores
 
 
 @lean_kernel
