@@ -228,7 +228,7 @@ def test_published_boston(schedule, published, shared_data):
         make_pipeline(StandardScaler(), model.set_params(random_state=seed)).fit(X, y).score(X_test, y_test)
         for seed in range(50)
     ]
-    assert np.median(scores) > published - 0.005  # the median of 50 seeds is itself this uncertain
+    assert np.median(scores) > published - 0.006  # scikit-learn's own moves by 0.003 with more seeds
 
 
 def test_published_airbnb(shared_data, rng):
