@@ -10,7 +10,9 @@ from sklearn.datasets import load_breast_cancer
 folder = Path(sys.argv[1] if len(sys.argv) > 1 else ".")
 folder.mkdir(parents=True, exist_ok=True)
 data = load_breast_cancer()
-table = pl.DataFrame(data.data, list(data.feature_names)).with_columns(diagnosis=data.target_names[data.target])
+table = pl.DataFrame(data.data, list(data.feature_names)).with_columns(
+    diagnosis=data.target_names[data.target]
+)
 table = table.sample(fraction=1, shuffle=True, seed=0)
 table[:-50].write_csv(folder / "biopsies.csv")
 table[-50:].write_csv(folder / "new.csv")

@@ -2,14 +2,16 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import polars as pl
 
 from downslope.data.layout import Feature, Part
 from downslope.data.summaries import Summary
+from downslope.runtime.errors import DownslopeError
 
 ColumnKind = Literal["number", "boolean", "category", "text", "date", "time", "unused"]
 CALENDAR: dict[Part, tuple[str, ...]] = {
@@ -61,6 +63,28 @@ class Column:
         moments = summary.values if summary.values is not None else pl.Series(dtype=pl.Int64)
         levels = tuple(moments.sort()) if 1 < len(moments) <= present / ROWS_PER_MOMENT else ()
         return cls(name, summary.form, "", summary.missing > 0, low, high, levels, calendar, summary.zone)
+
+    @classmethod
+    def from_description(cls, fields: Mapping[str, Any]) -> "Column":
+        """From a model file. Kernels trust the codes that follow from these fields, so all are checked."""
+        column = cls(**{**fields, "levels": tuple(fields["levels"]), "calendar": tuple(fields["calendar"])})
+        dated, levels = column.kind in ("date", "time"), column.levels
+        if not (
+            isinstance(column.name, str)
+            and column.kind in get_args(ColumnKind)
+            and isinstance(column.has_missing, bool)
+            and all(isinstance(end, float | int | None) for end in (column.low, column.high))
+            and (column.low is None) == (column.high is None)
+            and set(map(type, levels)) <= {int if dated else str}
+            and len(set(levels)) == len(levels)
+            and (dated or bool(levels) == (column.kind == "category"))
+            and set(column.calendar) <= (CALENDAR.keys() if dated else set())
+            and isinstance(column.zone, str | None)
+            and isinstance(column.buckets, int)
+            and (0 < column.buckets <= MOST_BUCKETS if column.kind == "text" else column.buckets == 0)
+        ):
+            raise DownslopeError(f'its column "{column.name}" is described wrongly')
+        return column
 
     def numbers(self, owner: int) -> list[Feature]:
         parts: dict[str, Part] = {"number": "value", "boolean": "value", "text": "length"}

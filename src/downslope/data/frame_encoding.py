@@ -16,6 +16,7 @@ from downslope.data.reading import Kind, type_frame
 from downslope.data.summaries import MICROSECONDS, as_microseconds, as_numbers, as_text, form_of
 from downslope.parts.rows import UNKNOWN, Rows
 from downslope.runtime.errors import DownslopeError, listing, suggestion
+from downslope.runtime.forks import needs_polars
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,11 +26,10 @@ class FrameEncoder:
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any]) -> "FrameEncoder":
-        columns = [
-            Column(**fields | {"levels": tuple(fields["levels"]), "calendar": tuple(fields["calendar"])})
-            for fields in description["columns"]
-        ]
-        return cls(columns, description["hints"])
+        columns = [Column.from_description(fields) for fields in description["columns"]]
+        if len({column.name for column in columns}) < len(columns):
+            raise DownslopeError("two of its columns have one name")
+        return cls(columns, {str(name): str(hint) for name, hint in description["hints"].items()})
 
     def description(self) -> dict[str, Any]:
         return {"columns": [column.__getstate__() for column in self.columns], "hints": dict(self.hints)}
@@ -61,6 +61,7 @@ class FrameEncoder:
     def readings(self) -> list[dict[str, str]]:
         return [{"name": c.name, "kind": c.kind, "reading": c.reading()} for c in self.columns]
 
+    @needs_polars()
     def encode(self, given: Any) -> Rows:
         """Named columns are matched by name, and those of an array by position."""
         table = as_table(given)

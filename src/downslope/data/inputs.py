@@ -33,6 +33,11 @@ def is_frame(given: Any) -> bool:
     return named or is_instance(given, "pandas", "DataFrame") or is_instance(given, "pyarrow", "Table")
 
 
+def is_numeric(given: Any) -> bool:
+    """Whether it is an array of numbers or a sparse matrix, which need no frame."""
+    return is_sparse(given) or (isinstance(given, np.ndarray) and given.dtype.kind in "fiub")
+
+
 def as_table(given: Any) -> Any:
     """A frame if it has names or text, else a two-dimensional array or a checked CSR matrix."""
     if is_sparse(given):

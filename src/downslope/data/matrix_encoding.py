@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from downslope.data.inputs import as_csr, as_table, check_width, is_sparse
+from downslope.data.inputs import as_csr, as_table, check_width, is_numeric, is_sparse
 from downslope.data.layout import Feature, Layout
 from downslope.parts.rows import Rows
 from downslope.runtime.errors import DownslopeError
+from downslope.runtime.forks import needs_polars
 from downslope.runtime.threads import run_all
 
 COPY_CELLS = 1 << 17
@@ -26,7 +27,12 @@ class MatrixEncoder:
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any]) -> "MatrixEncoder":
-        return cls(**description)
+        encoder = cls(**description)
+        columns = range(encoder.width)
+        ranged = np.array([encoder.low, encoder.high], np.float64).shape in ((2, 0), (2, encoder.width))
+        if not (columns and ranged and all(type(j) is int and j in columns for j in encoder.flagged)):
+            raise DownslopeError("its columns are described wrongly")
+        return encoder
 
     def description(self) -> dict[str, Any]:
         return {
@@ -51,6 +57,7 @@ class MatrixEncoder:
         name = f"x0 to x{self.width - 1}"
         return [{"name": name, "kind": "number", "reading": "sparse" if self.sparse else "dense"}]
 
+    @needs_polars(lambda _, given: not is_numeric(given))
     def encode(self, given: Any) -> Rows:
         table = as_table(given)
         check_width(table.shape[1], self.width)

@@ -28,7 +28,14 @@ class Target:
         fields = dict(description)
         if dtype := fields.pop("dtype"):
             fields["classes"] = np.array(fields["classes"], np.dtype(dtype))
-        return cls(**fields)
+        target = cls(**fields)
+        named = all(
+            isinstance(name, str | None)
+            for name in (target.name, target.weight, target.offset, target.exposure)
+        )
+        if not named or (target.classes is not None and not (dtype and target.classes.ndim == 1)):
+            raise DownslopeError("its target is described wrongly")
+        return target
 
     def description(self) -> dict[str, Any]:
         if self.classes is None:

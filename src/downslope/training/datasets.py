@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from downslope.data.blocks import Block
-from downslope.data.inputs import as_table, as_vector, is_sparse, refuse_rows
+from downslope.data.inputs import as_table, as_vector, is_numeric, is_sparse, refuse_rows
 from downslope.data.matrix_encoding import MatrixEncoder, refuse_infinite, row_major, sparse_rows
 from downslope.data.moments import moments
 from downslope.data.sources import MemorySource, Source
 from downslope.data.targets import Target, check_classes, factorise
 from downslope.parts.rows import Rows
 from downslope.runtime.errors import DownslopeError
+from downslope.runtime.forks import needs_polars
 
 if TYPE_CHECKING:
     from downslope.data.frame_encoding import FrameEncoder
@@ -39,6 +40,7 @@ class Dataset:
         return dataclasses.replace(self, source=source)
 
 
+@needs_polars(lambda X, *_, **__: not is_numeric(X))
 def dataset_of(
     X: Any, y: Any, classify: bool, weights: Any = None, offsets: Any = None, threads: int = 1
 ) -> Dataset:

@@ -16,6 +16,7 @@ from downslope.parts import links
 from downslope.parts.fits import Fit
 from downslope.parts.rows import Rows
 from downslope.runtime.errors import DownslopeError, DownslopeWarning
+from downslope.runtime.forks import needs_polars
 from downslope.runtime.threads import run_all, thread_count
 
 if TYPE_CHECKING:
@@ -94,6 +95,7 @@ class Model:
         scores = self.scores(X, offset)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
+    @needs_polars(lambda _, X: _is_streamed(X))
     def explain(self, X: Any) -> np.ndarray:
         """Each input column's contribution to each row's score, and last the baseline.
 
@@ -109,6 +111,7 @@ class Model:
             shares = shares_of(self.encoder.encode(X))
         return shares[:, 0] if shares.shape[1] == 1 else shares
 
+    @needs_polars()
     def evaluate(self, data: Any, client: Any = None) -> "Metrics":
         """`rmse`, `mae`, `r2` or `log_loss`, `accuracy`, `auc`, on a file or frame that holds the target."""
         from downslope.training.applying import evaluate
@@ -136,6 +139,7 @@ class Model:
             )
         return place
 
+    @needs_polars(lambda _, X, *__, **___: _is_streamed(X))
     def scores(self, X: Any, offset: Any = None) -> np.ndarray:
         """Shape (rows, outputs)."""
         if _is_streamed(X):

@@ -119,7 +119,11 @@ def _assemble(header: Mapping[str, Any], arrays: dict[str, np.ndarray]) -> Model
         encoder = FrameEncoder
     encoder, target = encoder.from_description(description), Target.from_description(header["target"])
     loss = dict(header["loss"])
-    goal = Goal(loss.pop("name"), 0 if target.classes is None else len(target.classes), Shape(**loss))
+    goal = Goal(
+        loss.pop("name"),
+        0 if target.classes is None else len(target.classes),
+        Shape(**{name: float(number) for name, number in loss.items()}),
+    )
     if (LOSSES[goal.name].domain == "classes") != (goal.classes >= 2) or goal.classes == 1:
         raise DownslopeError("its loss does not fit its classes")
     predictor = resolve(KINDS[header["kind"]].predictor).from_arrays(arrays, encoder.layout, goal.outputs)

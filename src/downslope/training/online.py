@@ -8,7 +8,7 @@ import numpy as np
 
 from downslope.data import growth
 from downslope.data.blocks import Block
-from downslope.data.inputs import as_table, check_width, is_sparse, refuse_rows
+from downslope.data.inputs import as_table, check_width, is_numeric, is_sparse, refuse_rows
 from downslope.data.matrix_encoding import MatrixEncoder, refuse_infinite, row_major
 from downslope.data.sources import Source
 from downslope.data.targets import MOST_CLASSES, Target, check_classes, factorise
@@ -19,6 +19,7 @@ from downslope.parts.fits import Fit, History
 from downslope.parts.losses import LOSSES, Goal
 from downslope.parts.rows import Rows
 from downslope.runtime.errors import DownslopeError, listing
+from downslope.runtime.forks import needs_polars
 from downslope.runtime.threads import single_threaded_blas
 from downslope.training.coefficients import linear_part
 from downslope.training.datasets import Dataset, Encoder, source_of
@@ -48,6 +49,7 @@ class OnlineTrainer:
         self._stream: Stream | None = None
         self._class_totals: dict[Any, float] = {}
 
+    @needs_polars(lambda _, X, *__, **___: not is_numeric(X))
     def dataset_of(
         self, X: Any, y: Any, classify: bool, classes: Any, weights: Any, offsets: Any, threads: int
     ) -> Dataset:

@@ -9,6 +9,7 @@ from typing import Any
 from downslope.data.folds import Dealer
 from downslope.data.reading import ReadOptions
 from downslope.runtime.errors import DownslopeError, DownslopeWarning
+from downslope.runtime.forks import needs_polars
 from downslope.training.choosing import best_trial
 from downslope.training.crossing import check_folds, cross_validated
 from downslope.training.datasets import Dataset
@@ -21,6 +22,7 @@ from downslope.training.requests import Request
 from downslope.training.runs import Run
 
 
+@needs_polars()
 def train(
     data: Any,
     target: str | None = None,
