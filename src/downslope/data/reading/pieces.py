@@ -21,7 +21,7 @@ from downslope.data.reading.table import Table
 from downslope.data.sources import grouped
 
 USUAL_PIECES = 24  # which 2, 3, 4, 6, 8 and 12 readers share evenly
-SMALLEST_PIECE, LARGEST_PIECE = 1 << 17, 1 << 28
+SMALLEST_PIECE, LARGEST_PIECE = 1 << 19, 1 << 28
 _SEARCH_BYTES = 1 << 16  # for a place to cut
 
 
