@@ -47,10 +47,9 @@ def trained(client, settings, repeats=1):
 
 
 def show_traffic(traffic):
-    each = f"{traffic.sent / traffic.rounds / 1e3:,.0f} kB sent and {traffic.received / traffic.rounds / 1e3:,.0f} kB"
-    print(
-        f"\n{traffic.rounds} rounds over {traffic.parts_read} parts: {each} received in each, for both workers."
-    )
+    sent, received = (count / traffic.rounds / 1e3 for count in (traffic.sent, traffic.received))
+    print(f"\n{traffic.rounds} rounds over {traffic.parts_read} parts.")
+    print(f"In each, for both workers: {sent:,.0f} kB sent, {received:,.0f} kB received.")
 
 
 def linear():

@@ -14,6 +14,7 @@ from downslope.data.frame_encoding import FrameEncoder
 from downslope.data.matrix_encoding import MatrixEncoder
 from downslope.data.sources import Source, grouped
 from downslope.data.store import Family, Kept, Loans, Store
+from downslope.data.stored_source import counting
 from downslope.data.summaries import Summary, form_of
 from downslope.data.targets import MOST_CLASSES, Target
 from downslope.runtime.errors import DownslopeError
@@ -97,7 +98,8 @@ class Encoding(NamedTuple):
         # Each block's sums are as long as the model is wide, so a wide model wants large blocks.
         wanted = min(16 * self.encoder.layout.width, store.budget.workspace // 256)
         groups = grouped([cells for _, cells in staged.sizes], wanted)
-        return list(itertools.chain(*run_all(encode, groups, threads))) if groups else []
+        counted = counting(encode, len(groups), staged.findings.rows, "Encoding")
+        return list(itertools.chain(*run_all(counted, groups, threads))) if groups else []
 
     def dataset(self, source: Source[Block]) -> Dataset:
         weight = self.target.weight

@@ -76,5 +76,5 @@ def _source(kept: list[Kept[Block]], encoding: Encoding, store: Store, threads: 
     classes = 1 if encoding.target.classes is None else len(encoding.target.classes)
     derived = sum(own.size for own in kept) + encoding.rows * (BYTES_PER_ROW + BYTES_PER_SCORE * classes)
     if store.spilled or derived > store.room:
-        return StoredSource(kept, store, threads)
+        return StoredSource(kept, store, threads, encoding.rows)
     return MemorySource([own.get() for own in kept], threads)
