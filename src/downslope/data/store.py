@@ -32,12 +32,12 @@ class Store:
         self.budget, self.room, self.spilled = budget, budget.room, 0
         self._lock = threading.RLock()
         self._movable: weakref.WeakValueDictionary[int, _Slot] = weakref.WeakValueDictionary()
-        self._numbers = itertools.count()
+        self._numbers, self._reserved = itertools.count(), 0
 
     def reserve(self, size: int) -> None:
-        """Set memory aside for something that is not a piece."""
+        """Set memory aside for what is not a piece, in place of what was set aside before."""
         with self._lock:
-            self.room -= size
+            self.room, self._reserved = self.room + self._reserved - size, size
             self._push_out(0, None)
 
     def admit(self, slot: "_Slot", movable: bool) -> bool:

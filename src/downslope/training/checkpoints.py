@@ -19,6 +19,7 @@ from downslope.training.kinds import KINDS
 from downslope.training.model import Model
 from downslope.training.model_file import load, plain, save
 
+QUICK_CELLS, CELLS_PER_ROW = 1 << 28, 20
 STEPS = [f"{kind}-{side}" for kind in KINDS for side in ("trial", "final")]
 
 
@@ -38,8 +39,11 @@ class Checkpoint:
                 raise self._mismatch(f"another setting of {listing(changed)}")
 
     def bind(self, dataset: Dataset) -> None:
+        """The digest takes a pass, which a short run is spared and which Ctrl-C must not wait long for."""
         self._dataset = dataset
-        if any(model.record.get("rows_digest") != self._digest for model in self.saved.values()):
+        is_large = dataset.rows * (len(dataset.encoder.layout.numbers) + CELLS_PER_ROW) > QUICK_CELLS
+        digest = self._digest if is_large or self.saved else None
+        if any(model.record.get("rows_digest") != digest for model in self.saved.values()):
             raise self._mismatch("other data")
 
     def keep(self, step: str, model: Model) -> None:
@@ -84,16 +88,14 @@ def _fingerprint(block: Block) -> int:
     """A sum over rows, so where the blocks are cut changes nothing."""
     rows, keys = block.rows, scramble(block.row_numbers)
     vectors = [vector for vector in (block.targets, block.weights, block.offsets) if len(vector)]
-    for cells in rows.numbers, rows.codes, np.column_stack(vectors):
+    for cells in rows.numbers, rows.codes:
         factors = scramble(np.arange(1, cells.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
         keys = scramble(keys + _bits(cells) @ factors)
+    for vector in vectors:
+        keys = scramble(keys + _bits(vector))
     entries = scramble(scramble(_bits(rows.values)) + rows.columns)
     return int(keys.sum()) + int(scramble(entries + keys.repeat(np.diff(rows.starts).astype(np.intp))).sum())
 
 
 def _bits(cells: np.ndarray) -> np.ndarray:
-    """Round numbers differ only in their high bits, which a product would push out."""
-    if cells.dtype.kind != "f":
-        return cells.astype(np.uint64)
-    bits = cells.astype(np.float64, copy=False).view(np.uint64)
-    return bits ^ (bits >> np.uint64(32))
+    return cells.view(f"u{cells.itemsize}").astype(np.uint64, copy=False)

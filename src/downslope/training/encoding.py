@@ -17,6 +17,7 @@ from downslope.data.store import Family, Kept, Loans, Store
 from downslope.data.stored_source import counting
 from downslope.data.summaries import Summary, form_of
 from downslope.data.targets import MOST_CLASSES, Target
+from downslope.linear.curvature import LARGEST_HEAD
 from downslope.runtime.errors import DownslopeError
 from downslope.runtime.memory import MB, Budget, spelled_size
 from downslope.runtime.threads import run_all
@@ -28,6 +29,7 @@ from downslope.training.staging import Findings, Sheet, Staged
 
 BYTES_PER_LEVEL = 200  # its name, in a summary, a lookup table and the model's description
 BYTES_PER_COEFFICIENT = 300  # the solver's vectors, and each thread's sums
+MATRIX_COPIES = 5
 SMALL_MODEL = 64 * MB  # it passes under any budget
 MOST_SCORES = 1 << 19  # of one block
 AllLabels = Callable[[Sequence[str]], Mapping[str, pl.Series]]
@@ -81,6 +83,12 @@ class Encoding(NamedTuple):
         layout = self.encoder.layout
         levels = sum(category.levels for category in layout.categories)
         return levels * BYTES_PER_LEVEL + layout.width * _outputs(self.target) * BYTES_PER_COEFFICIENT
+
+    @property
+    def reserved_bytes(self) -> int:
+        """What fitting holds besides rows: the model, and a few copies of its curvature matrix."""
+        side = min(self.encoder.layout.width * _outputs(self.target), LARGEST_HEAD)
+        return self.model_bytes + MATRIX_COPIES * 8 * side**2
 
     def blocks(
         self, staged: Staged, store: Store, threads: int, first_line: int = 0, first_row: int = 0

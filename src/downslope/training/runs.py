@@ -11,6 +11,7 @@ import numpy as np
 
 from downslope.linear.model import LinearModel
 from downslope.parts.fits import Fit, History
+from downslope.runtime import progress
 from downslope.runtime.errors import DownslopeError
 from downslope.training.checkpoints import Checkpoint
 from downslope.training.datasets import Dataset
@@ -56,6 +57,7 @@ class Run:
         return run
 
     def begin(self, dataset: Dataset) -> None:
+        progress.report("Preparing")
         if self.checkpoint:
             self.checkpoint.bind(dataset)
         self._saved_at = time.perf_counter()

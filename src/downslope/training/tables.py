@@ -54,7 +54,7 @@ def load_dataset(
     if memory is not None:
         encoding = encoding._replace(notes=[*encoding.notes, *store.budget.notes()])
     progress.report("Encoding")
-    store.reserve(encoding.model_bytes)
+    store.reserve(encoding.reserved_bytes)
     threads = affordable_threads(threads, store.budget.limit)
     return encoding.dataset(_source(encoding.blocks(staged, store, threads), encoding, store, threads))
 

@@ -77,6 +77,6 @@ def _blocks(
         raise DownslopeError(
             f"Part {at + 1} of the input had other rows when it was read again. It must not change."
         )
-    part.store.reserve(encoding.model_bytes)
+    part.store.reserve(encoding.reserved_bytes)
     kept = encoding.blocks(staged, part.store, part.threads, first_lines[at], first_rows[at])
     return StoredSource(kept, part.store, part.threads)
