@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from downslope.cli.terminal import say, show_findings, show_notes, show_table, spelled
+from downslope.cli.terminal import print_json, say, show_findings, show_notes, show_table, spelled
 from downslope.training.model import Model
 from downslope.training.wording import best_trials, metric_name, shown_metrics
 
@@ -63,9 +63,17 @@ def show_model(description: Mapping[str, Any], everything: bool) -> None:
     show_findings(description.get("findings", ()))
 
 
-def show_saved(model: Model, output: object) -> None:
+def show_trained(model: Model, output: object, written: Mapping[str, str], as_json: bool) -> None:
+    """What `train` and `tune` end with. `written` names the report, if there is one."""
+    description = describe(model, everything=False)
+    if as_json:
+        print_json({**description, "model": str(output), **written})
+        return
+    show_model(description, everything=False)
     learned, rows = model.record["rows_learned"], model.record["rows"]
     say(f"Saved {output}, fitted on {'all' if learned == rows else f'{learned:,} of'} {rows:,} rows.", "bold")
+    for page in written.values():
+        say(f"Wrote {page}.", "bold")
 
 
 def show_scores(title: str, scores: Mapping[str, Mapping[str, Any]], loss: str) -> None:

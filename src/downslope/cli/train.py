@@ -34,22 +34,15 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a model on a raw table, score it on held-out rows, and save it."""
-    from downslope.cli.terminal import print_json, say, showing_progress
+    from downslope.cli.terminal import showing_progress
 
     output = output or default_model_path(training["target"] or target_of(init))
     check_outputs(output, report, files)
     with resumable(output, resume, as_json) as keeping, showing_progress():
-        from downslope.cli.model_view import describe, show_model, show_saved
+        from downslope.cli.model_view import show_trained
         from downslope.training.train import train as train_model
 
         model = train_model(files, reading=reading, folds=folds, init=init, **keeping, **training)
-        description = describe(model, everything=False)
         model.save(output)
         written = write_page(model, report, context)
-    if as_json:
-        print_json(description | {"model": str(output)} | written)
-        return
-    show_model(description, everything=False)
-    show_saved(model, output)
-    if report:
-        say(f"Wrote {report}.", "bold")
+    show_trained(model, output, written, as_json)

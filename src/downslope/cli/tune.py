@@ -29,22 +29,15 @@ def tune(
     as_json: Json = False,
 ) -> None:
     """Search for the best settings within a time budget, score them on unseen rows, and save the model."""
-    from downslope.cli.terminal import print_json, say, showing_progress
+    from downslope.cli.terminal import showing_progress
 
     output = output or default_model_path(training["target"])
     check_outputs(output, report, files)
     with showing_progress():
-        from downslope.cli.model_view import describe, show_model, show_saved
+        from downslope.cli.model_view import show_trained
         from downslope.studies.tuning import tune as tune_model
 
         model = tune_model(files, reading=reading, budget=budget, trials=trials, metric=metric, **training)
-        description = describe(model, everything=False)
         model.save(output)
         written = write_page(model, report, context)
-    if as_json:
-        print_json(description | {"model": str(output)} | written)
-        return
-    show_model(description, everything=False)
-    show_saved(model, output)
-    if report:
-        say(f"Wrote {report}.", "bold")
+    show_trained(model, output, written, as_json)

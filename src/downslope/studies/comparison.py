@@ -176,7 +176,7 @@ def compare(
     if all(run.status == "failed" for run in done):
         raise DownslopeError(done[0].message)
     record = {"rows": dataset.rows, "rows_learned": holdout.training_rows, "notes": notes, "findings": []}
-    call = request.call("compare", runs=runs, folds=folds, test=test, metric=ranking)
+    call = request.call("compare", runs=runs, folds=folds, test=test, metric=metric)
     comparison = Comparison(done, ranking, dataset.target.name, record, call)
     _examine_best(comparison, dataset, holdout, own_test=test is not None)
     return comparison

@@ -74,7 +74,7 @@ def tune(
             if model.record["seconds"] > budget
             else "No trial ended within the budget, so the model has its default settings."
         )
-    CALLS[model] = request.call("tune", budget=budget, trials=trials, metric=judge)
+    CALLS[model] = request.call("tune", budget=budget, trials=trials, metric=metric)
     warn_of(model)
     return model
 

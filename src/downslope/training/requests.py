@@ -115,7 +115,9 @@ class Request:
         changed = {name: value for name, value in given.items() if value != getattr(Request, name)}
         paths = [str(path) for path in paths_of(self.data) or ()]
         data = repr(paths[0] if len(paths) == 1 else paths) if paths else "data"
-        options = changed | {name: value for name, value in more.items() if value is not None}
+        options = changed | {
+            name: value for name, value in more.items() if _spelled(value) not in ("None", "'auto'")
+        }
         named = [f"{name}={_spelled(value)}" for name, value in {**options, **self.settings}.items()]
         return f"ds.{function}({', '.join([data, repr(self.target), *named])})"
 
