@@ -7,10 +7,11 @@ import matplotlib.pyplot as plt
 import pytest
 
 ROOT = Path(__file__).parents[1]
+WALK_THROUGHS = [path for path in sorted((ROOT / "examples").glob("*.py")) if path.stem != "demo"]
 NUMBER = re.compile(r"\d+\.\d+")
 
 
-@pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("script", WALK_THROUGHS, ids=lambda path: path.stem)
 def test_an_example_prints_and_draws_what_the_docs_show(script, monkeypatch, capsys):
     mpl.use("agg")
     shown = []

@@ -2,6 +2,7 @@ import base64
 import html
 import json
 import os
+import pickle
 import re
 import shlex
 import shutil
@@ -128,6 +129,14 @@ def test_comparisons_searches_and_loaded_models_have_pages(awkward, tmp_path):
     shown = titles(written(ds.load(tmp_path / "y.slope"), tmp_path))
     assert "Trials" in shown
     assert "Residuals" not in shown
+
+
+def test_a_pickled_comparison_keeps_its_table_but_not_its_rows(awkward, tmp_path):
+    comparison = ds.compare(awkward.drop(MARKUP), "y", runs=["exact", "batch"], folds=2)
+    assert "The fits" in titles(written(comparison, tmp_path))
+    copy = pickle.loads(pickle.dumps(comparison))
+    assert repr(copy) == repr(comparison)
+    assert titles(written(copy, tmp_path)) == ["Scores", "Loss by epoch", "Loss by seconds"]
 
 
 def test_a_tiny_table_has_a_page(tmp_path):

@@ -100,6 +100,9 @@ def _of_model(model: Model) -> dict[str, Any]:
 
 def _of_comparison(comparison: Comparison) -> dict[str, Any]:
     (header, *rows), best, record = comparison.cells(), comparison.best, comparison.record
+    for row in rows:  # a phone shows only the first columns, where a run without scores would look blank
+        if not row[1]:
+            row[1], row[-1] = row[-1], ""
     table = Table(header, rows, range(1, len(header) - 1), best.name if best else None)
     sections = [Section("The runs", [table], list(pictures.of_comparison(comparison)))]
     if best and best.model:

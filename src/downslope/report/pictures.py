@@ -27,7 +27,7 @@ from downslope.training.model import Model
 FONTS = "system-ui, 'Segoe UI', Roboto, 'Helvetica Neue', Arial, sans-serif"
 SVG = {"svg.fonttype": "none", "svg.hashsalt": "downslope"}  # text stays text, in any script
 FEWEST_TO_SWEEP = 6
-MOST_COURSES = 12
+MOST_COURSES = 10  # as many as there are colours
 
 
 class Picture(NamedTuple):
@@ -53,7 +53,7 @@ def of_errors(model: Model) -> Iterator[Picture]:
     numbers = len(scored.layout.numbers) * scored.is_plain
     drawn = f" A sample of {MOST_DOTS:,} is drawn." * (scored.block.size > MOST_DOTS)
     if not scored.goal.classes:
-        if numbers == 1:
+        if _is_a_line(model):
             yield Picture(
                 "The fit", f"The model over the held-out rows.{drawn}", partial(plots.fitted_line, model)
             )
@@ -114,12 +114,7 @@ def of_comparison(comparison: Comparison) -> Iterator[Picture]:
         return
     yield from _of_sweep(comparison)
     fitted, best = dict(list(fitted.items())[:MOST_COURSES]), comparison.best
-    assert best is not None and best.model is not None  # noqa: PT018
-    if (
-        (scored := Scored.of(best.model)).is_plain
-        and len(scored.layout.numbers) == 1
-        and not scored.goal.classes
-    ):
+    if best and best.model and _is_a_line(best.model):
         lines = fitted | {best.name: best.model}
         yield Picture("The fits", "Each run over the test rows.", partial(plots.fitted_line, lines))
     # Trees fit training rows far more closely, which would flatten the optimizers into one line.
@@ -128,6 +123,11 @@ def of_comparison(comparison: Comparison) -> Iterator[Picture]:
     yield Picture("Loss by epoch", caption, partial(plots.loss, courses))
     caption = "The same against the clock, since an epoch costs some methods much more than others."
     yield Picture("Loss by seconds", caption, partial(plots.loss, courses, "seconds"))
+
+
+def _is_a_line(model: Model) -> bool:
+    scored = Scored.of(model) if model in EVIDENCE else None
+    return bool(scored and scored.is_plain and len(scored.layout.numbers) == 1 and not scored.goal.classes)
 
 
 def _of_sweep(result: Comparison | Model) -> Iterator[Picture]:

@@ -87,12 +87,12 @@ def of_comparison(comparison: Comparison) -> list[str]:
         sentences = [
             f"{_quoted(best.name)} did best, with {name} {spread} over {len(crossed.folds)} folds.",
         ]
+        sentences.append(f"It scores {test} on the test rows.")
         others = [run for run in comparison.runs if run.model and run is not best]
         close = [run.name for run in others if cost(metric, run.merit(metric)) <= cost(metric, mean) + reach]
         if close:
             who = "Every other fitted run is" if len(close) == len(others) > 1 else _are(close)
-            sentences.append(f"{who} within one deviation, so the lead may be chance.")
-        sentences.append(f"On the test rows, it scores {test}.")
+            sentences.append(f"{who} within one deviation over the folds, so the lead may be chance.")
     for status in "diverged", "failed":
         if names := [run.name for run in comparison.runs if run.status == status]:
             sentences.append(f"{_named(names)} {status}.")

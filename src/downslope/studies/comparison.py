@@ -8,6 +8,7 @@ from downslope.data.folds import Dealer, weighted_rows
 from downslope.linear.epochs.driver import DivergenceError
 from downslope.runtime import progress
 from downslope.runtime.errors import DownslopeError
+from downslope.runtime.forks import needs_polars
 from downslope.studies.runs import Runs, recipes_of
 from downslope.studies.timing import timed
 from downslope.training.applying import labelled_source
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 ROW_VISITS = 10_000_000  # per fit, unless the user sets max_iter: some methods would run for hours
+TIE = 1e-4
 FEWEST_EPOCHS, MOST_EPOCHS = 10, 1000
 
 
@@ -76,8 +78,10 @@ class Comparison:
 
     @property
     def best(self) -> Run | None:
-        fitted = (run for run in self.runs if run.model)
-        return min(fitted, key=lambda run: cost(self.metric, run.merit(self.metric)), default=None)
+        """Optimizers that reach one optimum differ only by their tolerance, so a tie goes to the first."""
+        costs = [(run, cost(self.metric, run.merit(self.metric))) for run in self.runs if run.model]
+        least = min((own for _, own in costs), default=0.0)
+        return next((run for run, own in costs if own == least or own <= least + TIE * abs(least)), None)
 
     @property
     def metric_name(self) -> str:
@@ -93,8 +97,10 @@ class Comparison:
         """One row per run, in any one metric."""
         import polars as pl
 
-        metric = metric or self.metric
-        rows = [
+        return pl.DataFrame(self._rows(metric or self.metric), infer_schema_length=None)
+
+    def _rows(self, metric: str) -> list[dict[str, Any]]:
+        return [
             {
                 "run": run.name,
                 "train": run.train.get(metric),
@@ -107,14 +113,14 @@ class Comparison:
             }
             for run in self.runs
         ]
-        return pl.DataFrame(rows, infer_schema_length=None)
 
     def cells(self) -> list[list[str]]:
         """The table as it is shown, with its header first."""
         best, name = self.best, self.metric_name
         like = best.test.get(self.metric) if best else None
         lines = [["run", f"train {name}", f"test {name}", "cross-validated", "epochs", "seconds", ""]]
-        for run, (_, train, test, mean, spread, *_) in zip(self.runs, self.table().rows(), strict=True):
+        for run, row in zip(self.runs, self._rows(self.metric), strict=True):
+            _, train, test, mean, spread, *_ = row.values()
             crossed = "" if mean is None else f"{figure(mean, like)} ± {figure(spread, like)}"
             effort = [f"{run.epochs:,}", f"{run.seconds:.3f}"] if run.model else ["", ""]
             marks = ["best"] * (run is best) + [run.status] * (run.status != "converged")
@@ -136,6 +142,7 @@ class Comparison:
         )
 
 
+@needs_polars()
 def compare(
     data: Any,
     target: str | None = None,

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from downslope.runtime.forks import needs_polars
 from downslope.training.crossing import CrossValidation, check_folds, cross_validated
 from downslope.training.requests import Request
 
 
+@needs_polars()
 def cross_validate(
     data: Any, target: str | None = None, *, folds: int = 5, **options: Any
 ) -> CrossValidation:

@@ -8,6 +8,7 @@ from typing import Any
 
 from downslope.linear.epochs.driver import DivergenceError
 from downslope.runtime.checks import check_number
+from downslope.runtime.forks import needs_polars
 from downslope.studies.halving import Search, Trial
 from downslope.studies.spaces import spaces_of
 from downslope.studies.timing import OutOfTime, timed
@@ -29,6 +30,7 @@ INSTANT = 0.1  # seconds: a fit as quick is always repeated on all rows
 USABLE = 0.97  # of the budget; the rest is for scoring and findings
 
 
+@needs_polars()
 def tune(
     data: Any,
     target: str | None = None,

@@ -17,7 +17,7 @@ from downslope.runtime.errors import DownslopeError, suggestion
 from downslope.training.coefficients import linear_part, named_positions, terms
 
 MOST_BARS = 12
-MOST_LINES = 6
+MOST_LINES = 8
 SETTINGS = 30  # values that a column is set to
 BACKGROUND = 150  # rows that each is tried on
 
@@ -93,6 +93,9 @@ def effect(model: Any, column: str | int, X: Any = None, y: Any = None, ax: Axes
         ]
         name_rows(ax, [levels[code] for code in values[donors[order]]])
         ax.set_ylim(len(order) - 0.4, -0.6)
+    if 1 < means.shape[1] <= len(style.COLOURS):  # a class keeps its colour from plot to plot
+        for line, k in zip(lines, shown, strict=True):
+            line.set_color(colour(k))
     if links.has_probabilities(scored.goal.name):
         style.percentages(ax.yaxis if numbers else ax.xaxis)
     if means.shape[1] > 1:

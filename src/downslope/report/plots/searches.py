@@ -30,7 +30,9 @@ MOST_LABELLED = 64
 def scores(comparison: Comparison, ax: Axes | None = None) -> Axes:
     """Each run's cross-validated mean and deviation, and its test score, best first."""
     metric = comparison.metric
-    runs = sorted(comparison.runs, key=lambda run: cost(metric, run.merit(metric)))[:MOST_RUNS]
+    best = comparison.best
+    runs = sorted(comparison.runs, key=lambda run: (run is not best, cost(metric, run.merit(metric))))
+    runs = runs[:MOST_RUNS]
     ax, entries = canvas(ax, comparison.metric_name, grid="x"), {}
     for place, run in enumerate(runs):
         if not run.model:
