@@ -7,6 +7,7 @@ Cases: `wabbit`, `budget`, `boosting`. Files are generated in TMPDIR, which need
 import contextlib
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -74,25 +75,25 @@ def boosted(rounds):
 
 def wabbit():
     with generated(4_000_000) as path:
-        print(f"4,000,000 rows, {path.stat().st_size / 1e6:.0f} MB. Best of 3, in turns.\n")
+        print(f"4,000,000 rows, {path.stat().st_size / 1e6:.0f} MB. Five runs each, in turns.\n")
         peer = "-m", "vowpalwabbit", "--csv", "-d", path, "--loss_function", "logistic", "--quiet"
-        runs = [(trained(path, "--model", "linear"), measured(*peer)) for _ in range(3)]
-    ours, theirs = (min(side, key=lambda run: run[0]) for side in zip(*runs, strict=True))
-    header("program", "seconds", "peak MB", "result")
-    row(
-        "downslope",
-        *ours[:2],
-        f"converged {ours[2]['converged']}, log loss {ours[2]['scores']['log_loss']:.4f}",
-    )
-    row("Vowpal Wabbit", *theirs[:2], "one pass")
-    print(f"\nRatio: {theirs[0] / ours[0]:.2f} (target 2)")
+        runs = [(trained(path, "--model", "linear"), measured(*peer)) for _ in range(5)]
+    header("program", "median seconds", "each run", "peak MB")
+    medians = []
+    for name, side in zip(("downslope", "Vowpal Wabbit"), zip(*runs, strict=True), strict=True):
+        times = sorted(run[0] for run in side)
+        medians.append(statistics.median(times))
+        row(name, medians[-1], " ".join(f"{seconds:.2f}" for seconds in times), max(run[1] for run in side))
+    model = runs[0][0][2]
+    print(f"\nConverged: {model['converged']}. Held-out log loss: {model['scores']['log_loss']:.4f}.")
+    print(f"Ratio: {medians[1] / medians[0]:.2f} (target 2)")
 
 
 def budget():
     header("rows", "model", "seconds", "peak MB (limit 1000)", "log loss")
     for rows in (4_000_000, 40_000_000):
         with generated(rows) as path:
-            for name, flags in ("linear", ("--model", "linear")), ("10 rounds", boosted(10)):
+            for name, flags in ("linear", ("--model", "linear")), ("5 rounds", boosted(5)):
                 seconds, peak, model = trained(path, "--memory", "1GB", *flags)
                 row(f"{rows:,}", name, seconds, peak, model["scores"]["log_loss"])
 
