@@ -11,6 +11,7 @@ import numpy as np
 from numba.extending import overload
 
 from downslope.data.blocks import Block
+from downslope.linear.curvature import JOINT_HEAD
 from downslope.linear.newton import OnStep, Solution
 from downslope.linear.problem import Problem
 from downslope.parts.losses import Loss, curvature, slope, value
@@ -23,7 +24,8 @@ from downslope.runtime.threads import run_all
 U = np.uint64
 AHEAD = 3  # rows between a prefetch and its use
 VISIT_ENTRIES = 1 << 24  # per kernel call, so that Ctrl-C is heard
-LONGEST_REST = 3  # a row whose slope stays put sits out up to 2^3 - 1 epochs
+LONGEST_REST = 63
+ENCORES = 12  # when few rows still move, they get further visits for the price of one epoch's upkeep
 INTERCEPT_REACH = 0.05  # of a typical row's
 ROWS_PER_COLUMN = 10  # on taller data, Newton steps win unless the loss has corners
 
@@ -45,14 +47,14 @@ class Duals(NamedTuple):
     targets: np.ndarray
     slopes: np.ndarray
     floors: np.ndarray  # the loss is at least `floor + slope * score`, and touches that line
-    idle: np.ndarray  # visits in a row that changed nothing
+    rest: np.ndarray  # 0, 1, 3, 7 ...: the epochs that a row sits out, once visits stop changing it
     coef: np.ndarray
     intercept: np.ndarray  # the intercept, and the weighted sum of slopes that it must bring to zero
 
 
 def suits(problem: Problem, penalty: Penalty, has_corners: bool) -> bool:
     free = problem.free[:-1]
-    wide = has_corners or problem.rows < ROWS_PER_COLUMN * int(free.sum())
+    wide = has_corners or max(JOINT_HEAD, problem.rows / ROWS_PER_COLUMN) < int(free.sum())
     plain = problem.layout.sparse == len(free) and problem.source.in_memory and problem.goal.link != "softmax"
     return plain and wide and not penalty.has_l1 and bool((penalty.l2[:-1] > 0)[free].all())
 
@@ -70,24 +72,27 @@ def minimise(
     outputs, rows = problem.shape[0], len(targets)
     states = [_fresh(targets if outputs == 1 else (targets == k) * 1.0, len(order)) for k in range(outputs)]
     reach = INTERCEPT_REACH * float(entries.shares @ entries.norms) * problem.fit_intercept
-    loss, shuffler = problem.loss, np.random.default_rng(0)
+    loss, shufflers = problem.loss, np.random.default_rng(0).spawn(outputs)
     gaps: list[float] = []
     chunk = max(rows * VISIT_ENTRIES // max(len(entries.values), 1), 1)
 
-    def sweep(duals: Duals) -> float:
+    def sweep(output: int) -> float:
+        duals, shuffler = states[output], shufflers[output]
         duals.intercept[0] -= reach * duals.intercept[1]  # the multiplier step of an augmented Lagrangian
-        picks = (
-            visits[(len(gaps) % 64 & ((1 << duals.idle[visits]) - 1)) == 0] if duals.idle.any() else visits
-        )
+        awake = (np.uint8(len(gaps) % 256) & duals.rest) == 0
+        picks = shuffler.permutation(np.flatnonzero(awake))
         pieces = (picks[start : start + chunk] for start in range(0, len(picks), chunk))
-        return sum(_visit(entries, duals, loss, reach, piece) for piece in pieces)
+        gap = sum(_visit(entries, duals, loss, reach, piece) for piece in pieces)
+        restless = picks[duals.rest[picks] == 0]
+        for _ in range(min(rows // (8 * len(restless) + 1), ENCORES)):
+            _visit(entries, duals, loss, reach, restless)
+        return gap
 
     def current_point() -> np.ndarray:
         return np.array([np.append(duals.coef[places] * scales, duals.intercept[0]) for duals in states])
 
     while True:
-        visits = shuffler.permutation(rows)
-        estimate = sum(run_all(sweep, states, problem.source.threads))
+        estimate = sum(run_all(sweep, range(outputs), problem.source.threads))
         ridge = sum(duals.coef @ duals.coef for duals in states) / 2
         lower = sum(_dual_value(entries, duals) for duals in states) - ridge
         unsettled = 10 * reach * sum(duals.intercept[1] ** 2 for duals in states)
@@ -103,7 +108,7 @@ def minimise(
                 return Solution(point, objective, gap, gap <= tolerance, not problem.fit_intercept)
             if gap > 4 * gaps[-1]:  # resting rows have drifted
                 for duals in states:
-                    duals.idle[:] = 0
+                    duals.rest[:] = 0
 
 
 def _shrinkage(gaps: list[float]) -> float:
@@ -129,7 +134,7 @@ def _fresh(targets: np.ndarray, columns: int) -> Duals:
         targets,
         np.zeros(rows),
         np.zeros(rows),
-        np.zeros(rows, np.int8),
+        np.zeros(rows, np.uint8),
         np.zeros(max(columns, 1)),
         np.zeros(2),
     )
@@ -203,7 +208,7 @@ def _visit(entries: Entries, duals: Duals, loss: Loss, intercept_reach: float, p
         reach = max(share * (entries.norms[i] + intercept_reach), 1e-12)
         duals.slopes[i], duals.floors[i] = _settle(loss, target, score, old, reach)
         push = share * (duals.slopes[i] - old)
-        duals.idle[i] = min(duals.idle[i] + 1, LONGEST_REST) if push == 0 else 0
+        duals.rest[i] = min(2 * duals.rest[i] + 1, LONGEST_REST) if push == 0 else 0
         if push != 0:
             for entry in range(starts[i], starts[i + U(1)]):
                 coef[columns[entry]] -= push * values[entry]

@@ -101,7 +101,8 @@ class Newton:
             if near and self.problem.is_quadratic and self.steering.curvature.exact:
                 return 1e-3 * promise, True
             leap = near and ratio < 0.05  # the last steps kept their promises, each far smaller than before
-            return promise * (4 * ratio if leap else 1), leap
+            braked = self.steering.damping > 1e-4  # which shrinks the promise along with the step
+            return promise * (4 * ratio if leap else 30 if braked else 1), leap
         if self.steering.curvature.short:
             return 10 * promise, False
         # A diagonal misses slow directions, so also extrapolate the recent gains.

@@ -3,7 +3,6 @@
 import numpy as np
 
 from downslope.linear import dual
-from downslope.linear.curvature import JOINT_HEAD
 from downslope.linear.newton import Newton, OnStep, Solution
 from downslope.linear.problem import Problem, derivatives, slope_energy
 from downslope.parts.penalties import Penalty
@@ -36,7 +35,7 @@ class Solver:
     def minimise(self, penalty: Penalty, tolerance: float, most_steps: int) -> Solution:
         """`most_steps` counts from the solver's first step."""
         problem, corners = self.problem, _has_corners(self.problem)
-        if problem.layout.sparse > JOINT_HEAD and self.try_dual and dual.suits(problem, penalty, corners):
+        if problem.layout.sparse and self.try_dual and dual.suits(problem, penalty, corners):
             patience = min(most_steps - self.steps, DUAL_PATIENCE * (20 if corners else 1))
             solution = dual.minimise(problem, penalty, tolerance, patience, self.on_step)
             self.newton.restart(self.newton.problem, solution.point)
