@@ -122,10 +122,10 @@ class Cluster:
 
         def version() -> str | None:
             try:
-                import downslope
+                from downslope import __version__
             except ImportError:
                 return None
-            return downslope.__version__
+            return __version__
 
         answers = (
             self._ask(lambda: self.client.run(version, workers=workers, on_error="ignore")) if workers else {}
