@@ -116,3 +116,13 @@ import downslope.training.train, downslope.cli.model_view, downslope.training.ap
 assert not {"sklearn", "matplotlib", "pandas"} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_export_names_its_inputs_and_spares_the_model(run, sales):
+    run("train sales.csv --target dear --drop price --model linear")
+    found, whole = json.loads(run("export dear.slope --json")[1]), Path("dear.slope").read_bytes()
+    assert Path(found["output"]).read_bytes() == ds.load("dear.slope").export("same.onnx").read_bytes()
+    assert {own["name"]: own["type"] for own in found["inputs"]} == {"size": "float64", "city": "string"}
+    assert "probabilities" in run("export dear.slope -o other.onnx")[1]
+    assert "is an input" in run("export dear.slope -o dear.slope")[2]
+    assert Path("dear.slope").read_bytes() == whole

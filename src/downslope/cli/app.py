@@ -13,6 +13,7 @@ import typer
 from downslope import __version__
 from downslope.cli.compare import compare
 from downslope.cli.evaluate import evaluate
+from downslope.cli.export import export
 from downslope.cli.inspect import inspect
 from downslope.cli.predict import predict
 from downslope.cli.train import train
@@ -26,7 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (train, predict, evaluate, inspect, compare, tune):
+for command in (train, predict, evaluate, inspect, compare, tune, export):
     app.command()(command)
 
 

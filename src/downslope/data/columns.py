@@ -11,6 +11,7 @@ import polars as pl
 
 from downslope.data.layout import Feature, Part
 from downslope.data.summaries import Summary
+from downslope.parts.rows import UNKNOWN
 from downslope.runtime.errors import DownslopeError
 
 ColumnKind = Literal["number", "boolean", "category", "text", "date", "time", "unused"]
@@ -120,6 +121,15 @@ class Column:
         }
         parts = ", ".join(["trend", *self.calendar, *[f"{len(self.levels):,} levels"] * bool(self.levels)])
         return ", ".join(filter(None, [details.get(self.kind, parts), "some missing" * self.has_missing]))
+
+    @property
+    def missing_code(self) -> int:
+        """Among its levels. A gap is an unseen level if training had none."""
+        return len(self.levels) + 1 if self.has_missing else UNKNOWN
+
+    @functools.cached_property
+    def codes(self) -> dict[Any, int]:
+        return {level: code for code, level in enumerate(self.levels, 1)}
 
     @functools.cached_property
     def enum(self) -> pl.Enum:

@@ -13,10 +13,13 @@ from downslope.data.drafts import Coded, Draft, side_by_side
 from downslope.data.inputs import as_frame, as_table, check_width, is_sparse, refuse_rows
 from downslope.data.layout import Feature, Layout, Part
 from downslope.data.reading import Kind, type_frame
+from downslope.data.reading.hints import EVERY_COLUMN, Hint
 from downslope.data.summaries import MICROSECONDS, as_microseconds, as_numbers, as_text, form_of
 from downslope.parts.rows import UNKNOWN, Rows
 from downslope.runtime.errors import DownslopeError, listing, suggestion
 from downslope.runtime.forks import needs_polars
+
+DAYS_BEFORE_1970 = 719_468  # from 1 March of the year 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +45,11 @@ class FrameEncoder:
     def kinds(self) -> dict[str, Kind]:
         """The columns that prediction needs, and what a reader should make of each."""
         return {c.name: "date" if c.kind == "time" else c.kind for c in self.columns if c.kind != "unused"}
+
+    @functools.cached_property
+    def missing_words(self) -> Sequence[str]:
+        """The user's own spellings of missing."""
+        return Hint.of(self.hints, EVERY_COLUMN).missing
 
     @functools.cached_property
     def layout(self) -> Layout:
@@ -176,16 +184,21 @@ def _encode_moments(column: Column, cells: pl.Series) -> tuple[np.ndarray, list[
     return np.where(absent, np.nan, ticks / MICROSECONDS[column.kind]), codes
 
 
-def calendar_codes(part: Part, microseconds: np.ndarray) -> np.ndarray:
+def calendar_codes(part: Part, microseconds: Any) -> Any:
+    """In whole-number arithmetic alone, so that it serves an array, one integer and an ONNX tensor."""
     if part == "hour":
         return microseconds // MICROSECONDS["time"] % 24 + 1
     days = microseconds // MICROSECONDS["date"]
     if part == "weekday":
         return (days + 3) % 7 + 1  # 1970 began on a Thursday
-    return days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64) % 12 + 1
+    # Years start in March here, so a leap day is last. 400 years have 146,097 days, 4 years 1,461,
+    # and each 5 months 153.
+    of_century = (4 * (days + DAYS_BEFORE_1970) + 3) % 146_097 // 4
+    of_year = (4 * of_century + 3) % 1461 // 4
+    return ((5 * of_year + 2) // 153 + 2) % 12 + 1
 
 
 def _with_missing(column: Column, codes: np.ndarray, cells: pl.Series) -> np.ndarray:
     if column.has_missing and cells.null_count():
-        return np.where(cells.is_null().to_numpy(), len(column.levels) + 1, codes)
+        return np.where(cells.is_null().to_numpy(), column.missing_code, codes)
     return codes

@@ -62,6 +62,10 @@ class TableEstimator(BaseEstimator):
         """Write a file that `downslope.load` and the command line open."""
         self._model.save(path)
 
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as ONNX. See `Model.export`."""
+        self._model.export(path)
+
     @property
     def _model(self) -> Model:
         if "model_" not in vars(self):

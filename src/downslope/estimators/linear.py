@@ -271,3 +271,7 @@ class LinearClassifier(LinearEstimator, Classifier):
     def save(self, path: str | os.PathLike[str]) -> None:
         check_classes(self._model.target.name, self.classes_)
         super().save(path)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        check_classes(self._model.target.name, self.classes_)
+        super().export(path)

@@ -21,6 +21,7 @@ from downslope.estimators.sgd_solving import Outcome, Trainer
 from downslope.parts.schedules import SCHEDULES
 from downslope.runtime.errors import DownslopeError
 from downslope.runtime.threads import run_all, thread_count
+from downslope.training.model import Model
 from downslope.training.starts import shaped_like
 
 Sides = Callable[[int], tuple[np.ndarray, np.ndarray | None]]  # the targets and weights for each score
@@ -71,9 +72,11 @@ class BaseSGD(BaseEstimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `downslope.load` and the command line open."""
-        check_is_fitted(self)
-        coef = np.column_stack([np.atleast_2d(self._dense_coef()), self.intercept_])
-        as_model(self, self._trainer_now(), coef, self._layout, self._summary, self._rows_seen).save(path)
+        self._as_model().save(path)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as ONNX. See `Model.export`."""
+        self._as_model().export(path)
 
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix, which is smaller when L1 has made most of it zero."""
@@ -94,6 +97,11 @@ class BaseSGD(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def _as_model(self) -> Model:
+        check_is_fitted(self)
+        coef = np.column_stack([np.atleast_2d(self._dense_coef()), self.intercept_])
+        return as_model(self, self._trainer_now(), coef, self._layout, self._summary, self._rows_seen)
 
     def _sides(self, y: np.ndarray, weights: Any, signed: bool, afresh: bool) -> tuple[int, Sides]:
         """How many scores a row gets, and what each learns. `signed` classes are -1 and 1, not 0 and 1."""

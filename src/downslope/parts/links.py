@@ -4,10 +4,12 @@ import numpy as np
 
 from downslope.parts.losses import Goal
 
+LARGEST_EXPONENT = 709.0  # whose power of e is finite
+
 
 def means(goal: Goal, scores: np.ndarray) -> np.ndarray:
     """A regression's predictions."""
-    return np.exp(np.minimum(scores[:, 0], 709.0)) if goal.link == "log" else scores[:, 0]
+    return np.exp(np.minimum(scores[:, 0], LARGEST_EXPONENT)) if goal.link == "log" else scores[:, 0]
 
 
 def winners(scores: np.ndarray) -> np.ndarray:
@@ -31,7 +33,7 @@ def probabilities(goal: Goal, scores: np.ndarray) -> np.ndarray:
         chances = np.exp(both - both.max(axis=1, keepdims=True))
     else:
         chances = np.clip(both, -1, 1) + 1
+        chances[~chances.any(axis=1)] = 1
         tied = np.flatnonzero(chances.argmax(axis=1) != both.argmax(axis=1))  # clipping hid the winner
         chances[tied, both[tied].argmax(axis=1)] += 1e-9
-        chances[~chances.any(axis=1)] = 1
     return np.divide(chances, chances.sum(axis=1, keepdims=True), order="C")

@@ -24,6 +24,7 @@ def fit_model(dataset: Dataset, recipe: Recipe, **extras: Any) -> Model:
     fit = resolve(KINDS[recipe.kind].fit)(
         source, dataset.encoder.layout, goal, settings, recipe.seed(), **extras
     )
+    fit = fit._replace(facts={"rows": dataset.rows, **fit.facts})  # they tell which new rows are unusual
     return Model(dataset.encoder, dataset.target, fit, recipe.parameters(), source.threads)
 
 

@@ -139,6 +139,13 @@ class Model:
             )
         return place
 
+    def export(self, path: str | os.PathLike[str]) -> Path:
+        """Write ONNX with one [N, 1] input per raw column, and return the path. It needs the extra `onnx`."""
+        from downslope.training.export.writing import export
+
+        export(self, Path(path))
+        return Path(path)
+
     @needs_polars(lambda _, X, *__, **___: _is_streamed(X))
     def scores(self, X: Any, offset: Any = None) -> np.ndarray:
         """Shape (rows, outputs)."""

@@ -228,15 +228,20 @@ def _surveys(brief: Brief) -> list[Survey]:
     return surveys
 
 
-def without_numbers(values: pl.Series, missing: Sequence[str]) -> pl.Series:
-    """Blank the numbers that the user calls missing, however the file spells them."""
-    if not missing or not values.dtype.is_numeric():
-        return values
+def missing_numbers(missing: Sequence[str]) -> list[float]:
+    """The numbers among the user's spellings of missing."""
     numbers = []
     for word in missing:
         with suppress(ValueError):
             numbers.append(float(word.replace(",", ".")))
-    marks = pl.Series(numbers, dtype=pl.Float64).cast(
+    return numbers
+
+
+def without_numbers(values: pl.Series, missing: Sequence[str]) -> pl.Series:
+    """Blank the numbers that the user calls missing, however the file spells them."""
+    if not missing or not values.dtype.is_numeric():
+        return values
+    marks = pl.Series(missing_numbers(missing), dtype=pl.Float64).cast(
         pl.Float32 if values.dtype == pl.Float32 else pl.Float64
     )
     return values.set(values.cast(marks.dtype).is_in(marks.to_list()).fill_null(False), None)
