@@ -29,7 +29,12 @@ def header(*names):
 
 
 def row(*cells):
-    print("|", " | ".join(f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in cells), "|")
+    print(
+        "|",
+        " | ".join(f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in cells),
+        "|",
+        flush=True,
+    )
 
 
 def verdict(name, ratios, at_least):
