@@ -48,7 +48,7 @@ def loss_of(model, X, y):
 
 def case(name, peer):
     """Registers a function that gives our call, the peer's, and optionally the loss of either's result."""
-    return lambda make: CASES.setdefault(name, (peer, make))
+    return lambda make: CASES.setdefault(name, (peer, make))[1]
 
 
 def fit(name, peer, make, ours, theirs, their_form=lambda X: X):
@@ -131,18 +131,18 @@ fit(
     scaled(LinearSVC(loss="hinge")),
 )
 fit(
-    "logistic, CSR 60k x 200k",
+    "logistic, CSR 10k x 20k",
     "LogisticRegressionCV",
-    data.sparse(60_000, 200_000),
+    data.sparse(10_000, 20_000),
     classifier(),
     peers.LogisticRegressionCV(),
 )
 fit(
     "logistic, CSC 60k x 200k, set alpha",
-    "LogisticRegression",
+    "LIBLINEAR",
     data.sparse(60_000, 200_000, "csc"),
     classifier(alpha=1 / 60_000, standardize=False),
-    logistic,
+    peers.LogisticRegression(solver="liblinear", dual=True),
 )
 fit(
     "linear, raw pandas 800 rows",

@@ -34,7 +34,8 @@ class Solver:
 
     def minimise(self, penalty: Penalty, tolerance: float, most_steps: int) -> Solution:
         """`most_steps` counts from the solver's first step."""
-        problem, corners = self.problem, _has_corners(self.problem)
+        problem = self.problem
+        corners = _has_corners(problem) and problem.scaling.cells >= TINY_CELLS  # else Newton is as quick
         if problem.layout.sparse and self.try_dual and dual.suits(problem, penalty, corners):
             patience = min(most_steps - self.steps, DUAL_PATIENCE * (20 if corners else 1))
             solution = dual.minimise(problem, penalty, tolerance, patience, self.on_step)

@@ -108,7 +108,7 @@ def train(
 
 def warn_of(model: Model) -> None:
     for message in [*model.fit.warnings, *(found["text"] for found in model.record["findings"])]:
-        warnings.warn(message, DownslopeWarning, stacklevel=3)
+        warnings.warn(message, DownslopeWarning, stacklevel=4)  # past `needs_polars`
 
 
 def train_on(
