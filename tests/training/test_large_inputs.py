@@ -75,6 +75,16 @@ def test_the_last_row_can_change_types_levels_and_classes(lazy, tmp_path):
     assert any("Skipped 10,000 rows" in note for note in dataset.notes)
 
 
+def test_labels_with_codes_of_their_own_and_labels_that_turn_up_late(tmp_path):
+    cities = [None, "Oslo", "Rome"] * 8000 + ["Bern", "oslo", None, "Rome"] * 3000
+    frame = pl.DataFrame({"city": cities, "y": np.arange(len(cities)) / 7})
+    frame.write_csv(path := tmp_path / "cities.csv")
+    merged = frame.with_columns(pl.col("city").replace("oslo", "Oslo"))
+    coded = merged.cast({"city": pl.Categorical(pl.Categories("cities"))})
+    for data in path, coded:
+        assert_same_rows(loaded(data), loaded(merged, None))
+
+
 def test_a_bad_cell_is_named_by_its_row_in_the_whole_input(mixed_table):
     frame = mixed_table(20_000).with_columns(w=pl.lit(1.0))
     frame[3, "y"], frame[19_000, "w"] = None, -1

@@ -54,6 +54,8 @@ def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label may not fit the terminal's encoding
+    if arguments is None:  # importing makes many objects and no garbage
+        gc.set_threshold(100_000)
     atexit.register(gc.freeze)  # a last search for cycles among all of Numba takes a tenth of a second
     try:
         with warnings.catch_warnings():

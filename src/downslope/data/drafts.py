@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from downslope.data.reading.columns.labels import labels_in, new_categorical
 from downslope.data.summaries import Summary, as_numbers, as_text, form_of
 from downslope.parts.rows import frozen
 
@@ -20,11 +21,12 @@ class Coded(NamedTuple):
 
     @classmethod
     def of(cls, cells: pl.Series) -> "Coded":
-        known = pl.Categories.random()
-        labels = as_text(cells).cast(pl.Categorical(known))  # `known` forgets once no series uses it
-        codes, values = labels.to_physical(), known.to_series().drop_nulls().alias(cells.name)
+        labels = cells if isinstance(cells.dtype, pl.Categorical) else as_text(cells).cast(new_categorical())
+        values, sizes = labels_in(labels)
         narrow = np.min_scalar_type(len(values)).type
-        return cls(values.extend_constant(None, 1), frozen(codes.fill_null(len(values)).to_numpy(), narrow))
+        places = np.append(np.cumsum(sizes > 0) - 1, len(values)).astype(narrow)
+        codes = places.take(labels.to_physical().cast(pl.UInt32).fill_null(len(sizes)).to_numpy())
+        return cls(values.extend_constant(None, 1), frozen(codes, narrow))
 
     def cells(self) -> pl.Series:
         return self.values.gather(self.codes)

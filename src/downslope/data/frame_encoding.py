@@ -145,7 +145,7 @@ def _encode_drafted(column: Column, draft: Draft) -> tuple[np.ndarray | None, li
 def _encode(column: Column, cells: pl.Series) -> tuple[np.ndarray | None, list[np.ndarray]]:
     """The column's number, if it has one, and its codes in the order of `Column.categories`."""
     if column.kind == "category":
-        labels = cells if cells.dtype in (pl.Categorical, pl.Enum) else as_text(cells)
+        labels = cells if isinstance(cells.dtype, pl.Categorical | pl.Enum) else as_text(cells)
         codes = (labels.cast(column.enum, strict=False).to_physical().cast(pl.UInt32) + 1).fill_null(UNKNOWN)
         return None, [_with_missing(column, codes.to_numpy(), labels)]
     if column.kind == "text":

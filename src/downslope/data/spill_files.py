@@ -4,16 +4,15 @@ The files have no names, so nobody else can open them, and the system removes th
 """
 
 import mmap
-import os
 import tempfile
 import threading
 import weakref
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from downslope.runtime.errors import DownslopeError
+from downslope.runtime.files import spill_folder
 from downslope.runtime.memory import MB
 
 ALIGNMENT = 64
@@ -66,18 +65,6 @@ def is_mapped(array: Any) -> bool:
     while isinstance(array, np.ndarray | memoryview):
         array = array.base if isinstance(array, np.ndarray) else array.obj
     return isinstance(array, mmap.mmap)
-
-
-def spill_folder() -> str:
-    """The usual temporary folder, unless nobody chose it and it is itself in memory, as many a /tmp is."""
-    import psutil
-
-    usual, durable = tempfile.gettempdir(), "/var/tmp"
-    if usual == "/tmp" and "TMPDIR" not in os.environ and os.access(durable, os.W_OK):
-        mounts = psutil.disk_partitions(all=True)
-        if any(Path(mount.mountpoint) == Path(usual) and mount.fstype == "tmpfs" for mount in mounts):
-            return durable
-    return usual
 
 
 class _File:

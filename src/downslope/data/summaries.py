@@ -104,7 +104,7 @@ def form_of(column: pl.Series) -> Form:
         return "boolean"
     if dtype.is_temporal():
         return "time" if dtype == pl.Time else "date"
-    if dtype in (pl.String, pl.Categorical, pl.Enum):
+    if isinstance(dtype, pl.String | pl.Categorical | pl.Enum):
         return "label"
     raise DownslopeError(
         f'Column "{column.name}" holds {dtype}, not numbers, text or dates. Unpack or drop it.'

@@ -18,6 +18,7 @@ from typing import Any
 
 import numba
 from numba.core import caching, compiler, config, serialize
+from numba.core.runtime import rtsys
 
 from downslope.runtime import progress
 from downslope.runtime.files import replacing
@@ -33,7 +34,7 @@ class KernelCache(caching.NullCache):
         self._name, self._file = function.__qualname__, Path(function.__code__.co_filename)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        rtsys.initialize(context)  # all that running needs; what compiling needs takes 0.2 s to import
         # Whatever is wrong with a cached file, compiling again mends it.
         with contextlib.suppress(Exception):
             payload = pickle.loads(self._path(signature, context.codegen()).read_bytes())

@@ -62,5 +62,6 @@ def constant_scores(training: Source[Block], held_out: Source[Block], goal: Goal
     def bare(block: Block) -> Block:
         return block._replace(rows=Rows.of(np.empty((block.size, 0))))
 
-    constant = fit_linear(training.view(bare), Layout(0), goal, LinearSettings(), seed=0)
+    settings = LinearSettings(alpha=1.0)  # it holds nothing back, and spares a pass for standard errors
+    constant = fit_linear(training.view(bare), Layout(0), goal, settings, seed=0)
     return score(constant, held_out.view(bare))

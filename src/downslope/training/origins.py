@@ -95,6 +95,7 @@ class TableFiles:
     table: Table
     columns: Sequence[str]
     reading: Reading
+    coded: bool = False  # the labels will be drafted, which takes codes
 
     def read(self, consume: Consume[Result], batch_bytes: int, stage: str) -> Result:
         """`consume` starts afresh if a late row changes a column's type."""
@@ -103,7 +104,7 @@ class TableFiles:
         def consume_frames(frames: Iterator[pl.DataFrame]) -> Result:
             return consume(_reported(_gathered(frames, batch_bytes), stage, lambda: table.share_read))
 
-        result = table.read(consume_frames, self.columns, batch_bytes)
+        result = table.read(consume_frames, self.columns, batch_bytes, self.coded)
         self.reading = self.reading._replace(hints=table.hints, notes=table.notes)
         return result
 
@@ -204,7 +205,7 @@ def _open_table(files: Sequence[Any], purpose: Purpose) -> TableFiles:
     if not isinstance(encoder, FrameEncoder):
         table = open_table(files, purpose.options)
         roles = _unnamed(purpose) if encoder else purpose.roles.among(table.names, table.find)
-        return TableFiles(table, roles.used(table.names), Reading(roles, table.options.kinds))
+        return TableFiles(table, roles.used(table.names), Reading(roles, table.options.kinds), not encoder)
     assert target is not None
     expected = purpose.expected()
     spellings = {column.name: column.levels for column in encoder.columns if column.kind == "category"}
@@ -258,13 +259,22 @@ def _gathered(frames: Iterable[pl.DataFrame], batch_bytes: int) -> Iterator[Batc
     """Join small frames of one schema, such as those of many small files, into batches worth their cost."""
     waiting, size = [], 0.0
     for frame in frames:
+        if waiting and frame.dtypes != waiting[0].dtypes:
+            yield Batch(pl.concat(waiting))
+            waiting, size = [], 0
         waiting.append(frame)
-        size += frame.estimated_size() if frame.width else batch_bytes
+        size += _spelled_size(frame) if frame.width else batch_bytes
         if size >= batch_bytes // 4:
             yield Batch(pl.concat(waiting))
             waiting, size = [], 0
     if waiting:
         yield Batch(pl.concat(waiting))
+
+
+def _spelled_size(frame: pl.DataFrame) -> float:
+    """With coded labels counted as the text that they may become again."""
+    coded = [cells[:64].cast(pl.String) for cells in frame if isinstance(cells.dtype, pl.Categorical)]
+    return frame.estimated_size() + frame.height * sum(few.estimated_size() / len(few) for few in coded)
 
 
 def _reported(batches: Iterable[Batch], stage: str, share_read: Callable[[], float]) -> Iterator[Batch]:

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from downslope.runtime.errors import DownslopeError, listing, suggestion
+from downslope.runtime.files import spill_folder
 
 _TABLE_NAME = re.compile(
     r"\.(csv|tsv|tab|psv|parquet|pq|jsonl|ndjson|xlsx|svm|libsvm)(\.gz|\.bz2|\.xz|\.zip)?$"
@@ -45,8 +46,8 @@ class InputFile:
     def share_read(self) -> float:
         """How far the latest `open` has come through the bytes on disk."""
         try:
-            return self._raw.tell() / max(self.size, 1) if self._raw else 1.0
-        except ValueError:  # closed just now, by the thread that reads
+            return raw.tell() / max(self.size, 1) if (raw := self._raw) else 1.0
+        except (ValueError, OSError):  # closed just now, by the thread that reads
             return 1.0
 
     @contextmanager
@@ -181,21 +182,25 @@ def _natural(path: Path) -> list[str]:
 
 
 def _spooled(pipe: IO[bytes], name: str) -> InputFile:
-    descriptor, location = tempfile.mkstemp(prefix="downslope-")
-    path = Path(location)
-    try:
-        with os.fdopen(descriptor, "wb") as copy:
-            shutil.copyfileobj(pipe, copy, 1 << 20)
-        file = InputFile(path, name)
-    except BaseException as error:
-        path.unlink()
-        if isinstance(error, OSError):
+    folder = spill_folder()
+    with ExitStack() as stack:
+        try:
+            descriptor, location = tempfile.mkstemp(prefix="downslope-", dir=folder)
+            stack.callback(os.close, descriptor)
+            path = Path(f"/proc/{os.getpid()}/fd/{descriptor}")
+            if path.exists():  # then it needs no name, and goes even if the process is killed
+                Path(location).unlink()
+            else:
+                stack.callback(_remove, path := Path(location), os.getpid())
+            with open(descriptor, "wb", closefd=False) as copy:
+                shutil.copyfileobj(pipe, copy, 1 << 20)
+        except OSError as error:
             raise DownslopeError(
-                f"Cannot copy {name} to {path.parent}: {error.strerror}. Set TMPDIR to a folder with room."
+                f"Cannot copy {name} to {folder}: {error.strerror}. Set TMPDIR to a folder with room."
             ) from None
-        raise
-    weakref.finalize(file, _remove, path, os.getpid())
-    return file
+        file = InputFile(path, name)
+        weakref.finalize(file, stack.pop_all().close)
+        return file
 
 
 def _remove(path: Path, owner: int) -> None:

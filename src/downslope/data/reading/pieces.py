@@ -5,7 +5,7 @@ import io
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -179,7 +179,7 @@ class _Stretch(InputFile):
 
 
 class _Window(NamedTuple):
-    stream: IO[bytes]
+    stream: Any
     start: int
     stop: int
 
@@ -188,3 +188,6 @@ class _Window(NamedTuple):
 
     def read(self, size: int) -> bytes:
         return self.stream.read(min(size, self.stop - self.stream.tell()))
+
+    def readinto(self, buffer: memoryview) -> int:
+        return self.stream.readinto(buffer[: self.stop - self.stream.tell()])

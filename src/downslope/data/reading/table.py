@@ -91,20 +91,21 @@ class Table:
         consume: Callable[[Iterator[pl.DataFrame]], T],
         columns: Sequence[str] | None = None,
         batch_bytes: int = BATCH_BYTES,
+        coded: bool = False,
     ) -> T:
         """Stream batches of one schema to `consume`, in row order, and return its result.
 
         The first rows decide the types for now. If a later row overturns them, the iterator unwinds
         `consume`, which is then called once more, with the types of the whole input. A table with no rows
-        gives one empty batch.
+        gives one empty batch. With `coded`, a batch has its labels as a Categorical where that comes free.
         """
         names = self.names if columns is None else self._found(columns)
         readers = {name: self._finished.get(name) or self._reader(name) for name in names}
         try:
-            return self._offer(consume, readers, batch_bytes)
+            return _offer(consume, self._typed(readers, batch_bytes, coded))
         except _StartOver:
             pass
-        return self._offer(consume, readers, batch_bytes)
+        return _offer(consume, self._typed(readers, batch_bytes, coded))
 
     def frame(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
         return self.read(lambda batches: pl.concat(batches), columns)
@@ -160,14 +161,8 @@ class Table:
         dtypes = [part.dtypes[at[name]] for part, at in zip(self._parts, self._positions, strict=True)]
         return column_for(brief, dtypes, self.name)
 
-    def _offer(
-        self, consume: Callable[[Iterator[pl.DataFrame]], T], readers: dict[str, TextColumn], batch_bytes: int
-    ) -> T:
-        with closing(ahead(self._typed(readers, batch_bytes))) as batches:
-            return consume(batch for batch in batches if isinstance(batch, pl.DataFrame))
-
     def _typed(
-        self, readers: dict[str, TextColumn], batch_bytes: int
+        self, readers: dict[str, TextColumn], batch_bytes: int, coded: bool
     ) -> Generator[pl.DataFrame | bool, None, None]:
         """Typed batches or, once they prove wrong, False for each further batch that is only surveyed."""
         learning = {name: reader for name, reader in readers.items() if name not in self._finished}
@@ -180,7 +175,7 @@ class Table:
                 verdicts = verdicts or latest
                 on_course = on_course and latest == verdicts and None not in latest
                 yield on_course and _frame(
-                    [reader.convert(batches[name]).alias(name) for name, reader in readers.items()],
+                    [reader.convert(batches[name], coded).alias(name) for name, reader in readers.items()],
                     rows,
                 )
         for reader in learning.values():
@@ -205,6 +200,13 @@ class Table:
                     if cells.rows:
                         yield cells.rows, _by_name(part, cells, own, fixed)
             bytes_done += part.file.size
+
+
+def _offer(
+    consume: Callable[[Iterator[pl.DataFrame]], T], typed: Generator[pl.DataFrame | bool, None, None]
+) -> T:
+    with closing(ahead(typed)) as batches:
+        return consume(batch for batch in batches if isinstance(batch, pl.DataFrame))
 
 
 def _by_name(

@@ -149,7 +149,7 @@ class TextColumn:
 
     def finish(self) -> None:
         """Refuse what only the whole column shows to be unreadable."""
-        self._last = None
+        self._last = self.labels.coded = None
         if self.meaning is None:
             return
         if doubt := self.meaning.open_doubt(self.brief.name):
@@ -158,10 +158,14 @@ class TextColumn:
         if not self.meaning.fits:
             self._refuse_misfits(self.meaning)
 
-    def convert(self, given: Batch) -> pl.Series:
+    def convert(self, given: Batch, coded: bool = False) -> pl.Series:
+        """With `coded`, labels may come as a Categorical."""
         last, self._last = self._last, None
         batch, parsed = last[1:] if last and last[0] is given else (self._without_missing(given), {})
         if self.meaning is None:
+            codes = self.labels.coded if coded and last and last[0] is given else None
+            if codes is not None and self.labels.changes_nothing and self.dtype == pl.String:
+                return codes
             return self.labels.convert(batch.cells.cast(pl.String)).cast(self.dtype)
         values, dtype = self.meaning.convert(batch, parsed.get(self.meaning)), self.dtype
         return without_numbers(

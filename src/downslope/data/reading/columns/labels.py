@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
 
 from downslope.data.reading.columns.spelling import MISSING_LABELS, PADDING
@@ -24,6 +25,8 @@ class Labels:
         """Grows whenever cells already converted would now be converted otherwise."""
         self.saw_every_cell = not is_prose
         self.has_words = False
+        self.coded: pl.Series | None = None
+        """The latest cells, as the codes that counted them. Whoever takes them need not hash them again."""
         self._counting = not is_prose
         self._keep_apart = keep_apart
         self._known = set(known)
@@ -37,13 +40,14 @@ class Labels:
     def observe(self, cells: pl.Series) -> dict[str, int]:
         """Count the cells, and return the counts: of the first few only, if nearly all cells differ."""
         if self._counting:
-            table = cells.drop_nulls().rename("cell").value_counts()
-            is_ids = table.height > max(_MANY, 0.9 * len(cells)) and not self._known
-            self._counting = not is_ids and max(table.height, len(self._counts)) <= MOST_LABELS_MERGED
+            self.coded = cells.cast(new_categorical() if self.coded is None else self.coded.dtype)
+            labels, sizes = labels_in(self.coded)
+            is_ids = len(labels) > max(_MANY, 0.9 * len(cells)) and not self._known
+            self._counting = not is_ids and max(len(labels), len(self._counts)) <= MOST_LABELS_MERGED
         if not self._counting:
-            self.saw_every_cell, self.has_words = False, self.has_words or cells.count() > 0
+            self.saw_every_cell, self.has_words, self.coded = False, self.has_words or cells.count() > 0, None
             return Counter(cells.drop_nulls().head(200))
-        counts = dict(zip(table["cell"].to_list(), table["count"].to_list(), strict=True))
+        counts = dict(zip(labels.to_list(), sizes[sizes > 0].tolist(), strict=True))
         new = counts.keys() - self._counts.keys()
         self._counts.update(counts)
         for cell in new:
@@ -81,6 +85,10 @@ class Labels:
                 self.revision += cell not in new
                 self._changes[cell] = winner
 
+    @property
+    def changes_nothing(self) -> bool:
+        return self.saw_every_cell and not self._changes
+
     def convert(self, cells: pl.Series) -> pl.Series:
         if not self.saw_every_cell:
             tidy = cells.str.strip_chars(PADDING)
@@ -107,6 +115,21 @@ class Labels:
         missing = {_tidy(cell) for cell, label in self._changes.items() if label is None} - {""}
         padded = any(label and cell != cell.strip(PADDING) for cell, label in self._changes.items())
         return ["padding removed"] * padded + [f'"{word}" is missing' for word in sorted(missing)]
+
+
+def new_categorical() -> pl.DataType:
+    """With codes of its own, which go when no series uses them. Polars' usual ones are shared by all."""
+    return pl.Categorical(pl.Categories.random())
+
+
+def labels_in(coded: pl.Series) -> tuple[pl.Series, np.ndarray]:
+    """A Categorical's labels in the order of their codes, and how many cells have each code, used or not."""
+    present = coded.drop_nulls()
+    codes = present.to_physical().to_numpy().astype(np.intp)
+    sizes = np.bincount(codes)
+    examples = np.empty(len(sizes), np.intp)
+    examples[codes] = np.arange(len(codes))
+    return present.gather(examples[sizes > 0]).cast(pl.String), sizes
 
 
 def _tidy(cell: str) -> str:

@@ -24,7 +24,7 @@ class TypedColumn(TextColumn):
     def observe(self, given: Batch) -> None:
         pass
 
-    def convert(self, given: Batch) -> pl.Series:
+    def convert(self, given: Batch, coded: bool = False) -> pl.Series:
         return without_numbers(given.cells.cast(self._dtype), self.brief.options.missing)
 
 

@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Collection, Generator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import cache
 from itertools import islice
 
 import numpy as np
 import polars as pl
 
-from downslope.data.reading.ahead import ahead
 from downslope.data.reading.formats.dialect import OpenQuoteError, Row, find_dialect, sample_rows
 from downslope.data.reading.formats.grid import Block, Grid, is_blank
+from downslope.data.reading.formats.parser import Parser, Plan
 from downslope.data.reading.formats.part import Cells, Numeric, Request
 from downslope.data.reading.formats.plain import PlainColumns
 from downslope.data.reading.formats.text import Chunk, Text, count_byte
@@ -37,9 +37,10 @@ class Delimited(Grid):
         skipped = max(wanted - 11, 0)
         self._lay_out_from(content.split("\n", skipped)[-1], skipped, request)
         del text.head  # a folder can hold thousands of files
-        self._labels = [f"c{at}" for at in range(self.layout.width)]
-        # Polars takes a chunk's first line for the shape of the rest, so each gets a header of our own.
-        self._prefix = (self.dialect.separator[0].join(self._labels) + "\n").encode()
+        self._prefix = self._new_parser().header
+
+    def _new_parser(self) -> Parser:
+        return Parser(self.layout.width, self.dialect.separator[0])
 
     def _lay_out_from(self, content: str, skipped: int, request: Request) -> None:
         rows: list[Row] = []
@@ -72,13 +73,16 @@ class Delimited(Grid):
         if self.unnamed:
             needed = set(range(self.layout.width))
         line, unfinished = self.layout.first_line, b""
-        with closing(ahead(self.text.chunks(size, self._prefix, line - 1))) as chunks:
+        parser = self._new_parser()
+        with closing(parser.feed(self.text.chunks(size, self._prefix, line - 1), self._plain)) as chunks:
             for data, last in chunks:
                 if unfinished:
                     data = b"".join((self._prefix, unfinished, memoryview(data)[len(self._prefix) :]))
                 data, unfinished, is_even = self._whole_rows(data, last)
                 numbers = {self.kept[position] for position in numeric()}
-                block = self._quick_block(Chunk(data, last), line, needed, numbers) if is_even else None
+                block = (
+                    self._quick_block(parser, Chunk(data, last), line, needed, numbers) if is_even else None
+                )
                 if block is None:
                     block, cut = self._careful_block(Chunk(data, last), line)
                     data, unfinished = data[:cut], data[cut:] + unfinished
@@ -117,7 +121,7 @@ class Delimited(Grid):
         return data, b"", False
 
     def _quick_block(
-        self, chunk: Chunk, line: int, needed: Collection[int], numbers: Collection[int]
+        self, parser: Parser, chunk: Chunk, line: int, needed: Collection[int], numbers: Collection[int]
     ) -> Block | None:
         """The chunk as Polars reads it, if every row provably has the right number of cells."""
         data, width = chunk.data, self.layout.width
@@ -126,9 +130,9 @@ class Delimited(Grid):
             return None
         # The last chunk is read whole, since totals and footnotes show only in whole rows.
         wanted = range(width) if quoted or chunk.last else sorted(needed)
-        columns = self._parsed(data, wanted, numbers, quoted)
+        columns = self._parsed(parser, data, wanted, numbers, quoted)
         if columns and len(columns) < width and is_blank(columns[self.kept[-1]]).any():
-            columns = self._parsed(data, range(width), numbers, quoted)
+            columns = self._parsed(parser, data, range(width), numbers, quoted)
         if columns is None or not self._is_regular(data, columns, quoted):
             return None
         rows = len(columns[self.kept[-1]])
@@ -142,26 +146,18 @@ class Delimited(Grid):
 
         block = Block(columns, lambda row: lines()[row], chunk.last)
         if self._plain.missing and numbers and self.empty_rows(block).any():
-            return self._quick_block(chunk, line, needed, ())  # a row of "NA" is not an empty row
+            return self._quick_block(parser, chunk, line, needed, ())  # a row of "NA" is not an empty row
         return block
 
     def _parsed(
-        self, data: bytes, wanted: Sequence[int], numbers: Collection[int], quoted: bool
+        self, parser: Parser, data: bytes, wanted: Sequence[int], numbers: Collection[int], quoted: bool
     ) -> dict[int, pl.Series] | None:
-        labels, text = self._labels, pl.String()
-        plain = self._plain.within(data, self.dialect.separator, numbers)
+        plain = self._plain.among(numbers, parser.zeros_lead)
         for dtypes in [plain, {}] if plain else [{}]:
-            missing = {labels[at]: word for at, word in self._plain.missing.items() if at in dtypes}
-            with suppress(pl.exceptions.PolarsError):
-                frame = pl.read_csv(
-                    data,
-                    schema={label: dtypes.get(at, text) for at, label in enumerate(labels)},
-                    null_values=missing or None,
-                    columns=list(wanted) if len(wanted) < len(labels) else None,
-                    separator=self.dialect.separator,
-                    quote_char=self.dialect.quote if quoted else None,
-                )
-                return dict(zip(wanted, frame.get_columns(), strict=True))
+            missing = {at: word for at, word in self._plain.missing.items() if at in dtypes}
+            plan = Plan(list(wanted), dtypes, missing, self.dialect.quote if quoted else None)
+            if (columns := parser.parse(data, plan)) is not None:
+                return columns
             self._misjudged = True
         return None
 

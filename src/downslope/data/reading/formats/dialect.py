@@ -147,7 +147,13 @@ def _first_lines(head: str) -> str:
     return head if len(head) <= enough else head[: head.rfind("\n", 0, enough) + 1 or enough]
 
 
+def _is_even(sample: str) -> bool:
+    return len({line.count(",") for line in sample.splitlines()}) == 1
+
+
 def _sniffed(name: str, sample: str, separator: str | None) -> Dialect:
+    if separator in (None, ",") and not re.search(r"""[;\t|'"\\]""", sample) and _is_even(sample):
+        return Dialect(",")  # nothing else is possible, and CleverCSV takes 0.2 s to import
     from clevercsv import Detector
 
     # Apostrophes and backslashes that are plainly text would only tie the candidates.

@@ -22,10 +22,10 @@ class PlainColumns:
         self.missing: dict[int, str] = {}
         """Polars takes one word a column."""
         self._point_is_usual = point_is_usual
-        self._zeros_lead = False
         if rows:
             for at, cells in enumerate(zip(*rows[:_SAMPLE_ROWS], strict=True)):
                 self._judge(at, set(cells))
+        self._has_integers = pl.Int64 in self.dtypes.values()  # no column turns whole later
 
     def _judge(self, at: int, cells: set[str]) -> None:
         known = self.dtypes.pop(at, None)
@@ -50,13 +50,17 @@ class PlainColumns:
                 if len(unread):
                     self._judge(at, set(unread.unique(maintain_order=True).head(100)))
 
-    def within(self, data: bytes, separator: str, allowed: Collection[int]) -> dict[int, pl.DataType]:
-        """Those that lose nothing by being parsed in this chunk: as a number, 007 would pass for 7."""
-        dtypes = {at: dtype for at, dtype in self.dtypes.items() if at in allowed}
-        floats: dict[int, pl.DataType] = {at: dtype for at, dtype in dtypes.items() if dtype.is_float()}
-        if len(floats) < len(dtypes):
-            self._zeros_lead = self._zeros_lead or _has_leading_zero(data, separator)
-        return floats if self._zeros_lead else dtypes
+    def would_lose_zeros(self, data: bytes, separator: str) -> bool:
+        """As a whole number, 007 would pass for 7."""
+        return self._has_integers and _has_leading_zero(data, separator)
+
+    def among(self, allowed: Collection[int], zeros_lead: bool) -> dict[int, pl.DataType]:
+        """Those that lose nothing by being parsed."""
+        return {
+            at: dtype
+            for at, dtype in self.dtypes.items()
+            if at in allowed and (dtype.is_float() or not zeros_lead)
+        }
 
 
 def _has_leading_zero(data: bytes, separator: str) -> bool:

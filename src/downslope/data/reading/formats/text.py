@@ -63,7 +63,7 @@ class Text:
                     f"{self.file.name} has a line longer than the limit of {MOST_ROW_BYTES // 10**6} MB."
                 )
 
-    def _decoded(self, size: int) -> Iterator[tuple[bytes, bool]]:
+    def _decoded(self, size: int) -> Iterator[tuple[bytes | bytearray, bool]]:
         decoder, start = None, 0
         for block, last in self._blocks(size):
             if self.encoding is None and (not block.isascii() or (start == 0 and b"\0" in block)):
@@ -78,16 +78,21 @@ class Text:
             yield data.removeprefix(codecs.BOM_UTF8) if start == 0 else data, last
             start += len(block)
 
-    def _blocks(self, size: int) -> Iterator[tuple[bytes, bool]]:
+    def _blocks(self, size: int) -> Iterator[tuple[bytes | bytearray, bool]]:
+        """Each overwrites the one before, since fresh memory costs more than reading into it does."""
+        peek = min(size, _SHORTEST_END)
         with self.file.open() as stream:
-            block = stream.read(size)
-            while len(following := stream.read(size)) >= min(size, _SHORTEST_END):
+            block: bytes | bytearray = stream.read(size)
+            while len(following := stream.read(peek)) == peek:
                 yield block, False
-                block = following
+                block = block if isinstance(block, bytearray) else bytearray(size)
+                block[:peek] = following
+                filled = peek + stream.readinto(memoryview(block)[peek:])  # type: ignore[attr-defined]
+                block = block if filled == size else block[:filled]
         # A short end joins the block before it, so that a table's footer is seen beside its rows.
         yield block + following, True
 
-    def _detect(self, block: bytes, start: int) -> str:
+    def _detect(self, block: bytes | bytearray, start: int) -> str:
         import chardet
 
         offset = 0
