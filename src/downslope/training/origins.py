@@ -257,7 +257,8 @@ def _unnamed(purpose: Purpose) -> Roles:
 
 def _gathered(frames: Iterable[pl.DataFrame], batch_bytes: int) -> Iterator[Batch]:
     """Join small frames of one schema, such as those of many small files, into batches worth their cost."""
-    waiting, size = [], 0.0
+    waiting: list[pl.DataFrame] = []
+    size = 0.0
     for frame in frames:
         if waiting and frame.dtypes != waiting[0].dtypes:
             yield Batch(pl.concat(waiting))
