@@ -23,9 +23,9 @@ CROSSES_FROM = 2_000  # rows
 CROSSES_MUST_GAIN = 0.01  # of the loss: they were picked with some of the held rows in sight
 MOST_ROUNDS = 450
 SLOTS = 4  # boosters in the final blend
-SLOWER = 1.7  # the final rounds over those of the auditions
+SLOWER = 2.0  # the final rounds over those of the auditions
 MORE_ROWS = 1.35  # more rows and a lower rate both put overfitting off
-FEWEST_ROUNDS = 50
+FEWEST_ROUNDS = 80
 MANY_TREES = 20_000  # in one booster; past it, the blend has two and is not slowed
 
 

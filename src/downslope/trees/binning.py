@@ -20,8 +20,14 @@ class Bins(NamedTuple):
     sizes: np.ndarray  # each column's bins, that of missing values included
 
     @classmethod
-    def between(cls, found: list[np.ndarray | None]) -> "Bins":
-        kept = {feature: inner for feature, inner in enumerate(found) if inner is not None}
+    def between(cls, found: list[np.ndarray | None], most: int, phase: float) -> "Bins":
+        """Where a feature has more than `most` bins, `phase` (0 to 1) says which edges stay."""
+        marks = (np.arange(most - 1) + phase) / (most - 1)
+        kept = {
+            feature: inner if len(inner) < most else inner[(marks * len(inner)).astype(np.intp)]
+            for feature, inner in enumerate(found)
+            if inner is not None
+        }
         edges = np.full((len(kept), 256), np.inf)
         edges[:, 0] = -np.inf
         for row, inner in zip(edges, kept.values(), strict=True):

@@ -4,11 +4,11 @@ from typing import Any
 
 from downslope.trees.growing import Style
 from downslope.trees.problem import CORNERED, Problem
-from downslope.trees.settings import BoostSettings
+from downslope.trees.settings import MOST_BINS, BoostSettings
 
 # Tried in this order on data that is small enough. No one of them is best on most tables.
-GREEDY = Style(rate=0.2, max_depth=7, min_rows=5, subsample=0.8, colsample=0.5, l2=3.0)
-RANDOM = Style(rate=0.25, max_depth=10, min_rows=2, subsample=0.9, colsample=0.6, l2=2.0, random_cuts=True)
+GREEDY = Style(rate=0.2, max_depth=7, min_rows=5, subsample=0.8, colsample=0.4, l2=6.0)
+RANDOM = Style(rate=0.25, max_depth=10, min_rows=2, subsample=0.9, colsample=0.5, l2=2.0, random_cuts=True)
 SHALLOW = Style(rate=0.3, max_depth=4, min_rows=3, subsample=1.0, colsample=0.5, l2=1.0)
 
 FIXED_CELLS = 1 << 20  # up to here, one thread grows a single model faster than several
@@ -69,10 +69,17 @@ def large(problem: Problem) -> Style:
     return Style(0.15 if deeper else 0.08, max_depth=8, min_rows=30, subsample=1.0, colsample=0.6, l2=10.0)
 
 
-def most_bins(settings: BoostSettings, rows: int, features: int) -> int:
-    """Half the bins lose little, and gain much where histograms are many or outgrow the nearest cache."""
+def most_bins(settings: BoostSettings, features: int) -> int:
+    """Half the bins lose little, and gain much where histograms outgrow the nearest cache."""
     if settings.max_bins != "auto":
         return int(settings.max_bins)
-    if settings.n_estimators == "auto":
-        return 255 if rows > GUIDED_FROM and features <= 32 else 127
-    return 255 if features <= 16 else 127
+    return 255 if features <= 16 or settings.n_estimators == "auto" else 127
+
+
+def bins_per_booster(settings: BoostSettings, rows: int, features: int) -> int:
+    """Boosters that are averaged each take a different part of the edges, and so can make do with few."""
+    if settings.max_bins != "auto" or settings.n_estimators != "auto":
+        return MOST_BINS
+    if rows > GUIDED_FROM:
+        return 255 if features <= 32 else 127
+    return 31 if features > rows else 63 if rows < 5_000 or features > 200 else 127

@@ -33,9 +33,9 @@ class Workshop:
     ) -> None:
         self.problem, self.settings, self.sample = problem, settings, sample
         self.source, self.threads, self.plain = source, threads, Features.plain(problem.layout)
-        self._most_bins = plans.most_bins(
-            settings, problem.rows, self.plain.width + len(problem.layout.categories)
-        )
+        features = self.plain.width + len(problem.layout.categories)
+        self._most_bins = plans.most_bins(settings, features)
+        self._own_bins = plans.bins_per_booster(settings, problem.rows, features)
         weights = problem.scaled(sample.weights)
         self._weights = weights if weights.min() < weights.max() else None
         self._plain_edges = self._edges(self.plain, 0)
@@ -59,7 +59,8 @@ class Workshop:
             features, unseen = with_categories(source, self.problem, roles)
             self._lookups[roles] = features, self._edges(features, features.first_lookup, roles), unseen
         features, edges, unseen = self._lookups[roles]
-        bins = Bins.between(self._plain_edges + edges + self._cross_edges[crosses.tobytes()])
+        edges = self._plain_edges + edges + self._cross_edges[crosses.tobytes()]
+        bins = Bins.between(edges, self._own_bins, roles.seed % 4 / 4)
         parts = self.problem, roles, features._replace(crosses=crosses), bins, style, unseen
         if self.source is None:
             return LocalBooster(*parts).load([self.sample])
