@@ -103,6 +103,15 @@ def test_an_unseen_level_predicts_like_the_average(rng, means, rounds):
     np.testing.assert_allclose(found, np.mean(means) + np.array([-3, 3]), atol=1)
 
 
+def test_many_smooth_effects_are_fitted_nearly_to_the_noise(rng):
+    X = rng.normal(size=(6000, 12))
+    X[rng.random(6000) < 0.1, 1] = np.nan
+    y = np.nan_to_num(X, nan=3) @ rng.normal(size=12) + 2 * np.abs(X[:, 0]) + rng.normal(size=6000)
+    model = BoostedRegressor().fit(X[:3000], y[:3000])
+    assert np.std(model.predict(X[3000:]) - y[3000:]) < 1.08  # trees alone reach about 1.25
+    np.testing.assert_allclose(model.explain(X[:20]).sum(axis=1), model.predict(X[:20]), atol=1e-8)
+
+
 def test_a_category_of_noise_does_not_leak(rng):
     X, signal = curved(rng, 6000)
     y, frame = signal + rng.normal(size=6000), pl.DataFrame(X)

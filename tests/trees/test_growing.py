@@ -68,12 +68,12 @@ def test_depth_first_and_level_by_level_grow_the_same_trees(table, classes, loss
     np.testing.assert_allclose(data.fit(**settings).predictor.scores(data.rows), local, atol=1e-10)
 
 
-@pytest.mark.parametrize("large", [False, True])
-def test_threads_change_no_bit(table, large, as_if_large, monkeypatch):
+@pytest.mark.parametrize(("classes", "large"), [(0, False), (2, False), (2, True)])
+def test_threads_change_no_bit(table, classes, large, as_if_large, monkeypatch):
     monkeypatch.setattr(growing, "SHARED_CELLS", 1)
     if large:
         as_if_large()
-    data = table(2500, 2)
+    data = table(2500, classes)
     first, *others = (data.fit(data.source(threads)) for threads in (1, 2, 8))
     for other in others:
         assert other.history.columns["validation_loss"] == first.history.columns["validation_loss"]

@@ -32,9 +32,8 @@ class Grove(NamedTuple):
 def grove_of(booster: Booster, rounds: int, share: float) -> Grove:
     """A booster's first rounds, with their values times `share`."""
     problem, _, features, bins, _ = booster.recipe
-    grown = booster.trees[: rounds * booster.outputs]
-    nodes = booster.nodes(rounds)
-    sizes, numbers = np.array([len(tree) for tree in grown]), np.arange(len(grown))
+    nodes, sizes = booster.first_trees(rounds)
+    numbers = np.maximum(np.arange(len(sizes)) - len(booster.opening), 0)
     splits = nodes["left"] != np.arange(len(nodes)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     columns = nodes["column"][splits]
     feature, threshold = np.zeros(len(nodes), np.int32), np.zeros(len(nodes))

@@ -58,14 +58,13 @@ class Auditions:
 
     def hold(self, has_time: Callable[[], bool]) -> bool:
         """Try the styles while there is time. False if one was cut short."""
-        greedy, *others = dict.fromkeys(
-            map(self.workshop.settled, (plans.GREEDY, plans.RANDOM, plans.SHALLOW))
-        )
-        crosses, finished = NO_CROSSES, self._try(greedy, NO_CROSSES)
-        if finished and has_time() and self.workshop.problem.rows >= CROSSES_FROM:
+        problem, settings = self.workshop.problem, self.workshop.settings
+        first, *others = dict.fromkeys(map(self.workshop.settled, plans.to_try(settings, problem)))
+        crosses, finished = NO_CROSSES, self._try(first, NO_CROSSES)
+        if finished and has_time() and problem.rows >= CROSSES_FROM and settings.max_depth != 1:
             crosses = promising_crosses(self.workshop, cast(Team, self.leader), self.roles[0])
             if len(crosses):
-                finished = self._try(greedy, crosses)
+                finished = self._try(first, crosses)
                 if self.held[1].loss > self.held[0].loss * (1 - CROSSES_MUST_GAIN):
                     crosses = NO_CROSSES
         for style in others:

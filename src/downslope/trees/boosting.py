@@ -151,7 +151,11 @@ class _Run:
         return {
             "boosters": [
                 {name: getattr(booster.style, field) for field, (name, _) in plans.NAMES.items()}
-                | {"random_cuts": booster.style.random_cuts, "crosses": len(booster.recipe.features.crosses)}
+                | {
+                    "random_cuts": booster.style.random_cuts,
+                    "opening": bool(booster.opening),
+                    "crosses": len(booster.recipe.features.crosses),
+                }
                 for booster in boosters
             ]
         }

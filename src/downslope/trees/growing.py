@@ -42,6 +42,7 @@ from downslope.trees.gradients import (
 )
 from downslope.trees.histograms import Binned, add_grown_tree, add_tree, divide, fill_histogram, gather_root
 from downslope.trees.nodes import NODE, signed
+from downslope.trees.opening import fit_opening
 from downslope.trees.problem import Problem, Roles, quantile_of
 from downslope.trees.quantiles import count_misses, set_quantiles
 from downslope.trees.shards import NO_PARENTS, Job, Recipe, Report, Shard
@@ -66,6 +67,7 @@ class Style(NamedTuple):
     guided: bool = False  # sample rows by their gradients
     least_gain: float = 0.0  # of a split, in twice the loss
     largest_step: float = math.inf  # before the rate
+    opening: bool = False  # start from a smooth additive model; for squared error on one block
 
 
 class Booster(ABC):
@@ -88,6 +90,7 @@ class Booster(ABC):
         # An odd number of cache lines to a column, or all the columns' low bins would share cache sets.
         self.histogram = bins.padded_width, (-(-int(sizes.max(initial=1)) // 4) | 1) * 8
         self.trees: list[np.ndarray] = []
+        self.opening: list[np.ndarray] = []  # trees that come before the first round's
         self.losses: list[float] = []
         self.held_losses: list[float] = []
         self.moments: list[float] = []
@@ -107,9 +110,11 @@ class Booster(ABC):
     def rounds(self) -> int:
         return max(len(self.losses) - 1, 0)
 
-    def nodes(self, rounds: int) -> np.ndarray:
-        """Those of the first rounds' trees, in one array. Joining bytes is faster than joining records."""
-        return np.frombuffer(b"".join([tree.tobytes() for tree in self.trees[: rounds * self.outputs]]), NODE)
+    def first_trees(self, rounds: int) -> tuple[np.ndarray, np.ndarray]:
+        """Their nodes in one array, and their sizes. Joining bytes is faster than joining records."""
+        trees = self.opening + self.trees[: rounds * self.outputs]
+        nodes = np.frombuffer(b"".join([tree.tobytes() for tree in trees]), NODE)
+        return nodes, np.array([len(tree) for tree in trees])
 
     def watch(self, validation: Source[Block]) -> None:
         """Take held losses from these rows. Call it before the first round."""
@@ -184,6 +189,14 @@ class LocalBooster(Booster):
         self.shard = self.recipe.shard(blocks)
         self.growth = Growth.of(self.recipe.most_nodes, self.style.max_depth + 1, self.histogram)
         self.sums = np.zeros(self.histogram, np.int64)
+        if self.style.opening:
+            (rows, answers, _), training = self.shard, slice(len(self.shard.answers.keys))
+            misses, free = answers.targets[training] - rows.scores[0, training], self.rules.directions == 0
+            self.opening = fit_opening(
+                self.recipe.bins, rows.by_row[training], misses, answers.weights[training], free
+            )
+            for tree in self.opening:
+                rows.scores[0] += tree["value"][len(tree) // 2 :][rows.by_row[:, tree["column"][0]]]
         return self
 
     @property

@@ -6,7 +6,7 @@ from downslope.trees.growing import Style
 from downslope.trees.problem import CORNERED, Problem
 from downslope.trees.settings import MOST_BINS, BoostSettings
 
-# Tried in this order on data that is small enough. No one of them is best on most tables.
+# Tried on data that is small enough. No one of them is best on most tables.
 GREEDY = Style(rate=0.2, max_depth=7, min_rows=5, subsample=0.8, colsample=0.4, l2=6.0)
 RANDOM = Style(rate=0.25, max_depth=10, min_rows=2, subsample=0.9, colsample=0.5, l2=2.0, random_cuts=True)
 SHALLOW = Style(rate=0.3, max_depth=4, min_rows=3, subsample=1.0, colsample=0.5, l2=1.0)
@@ -55,6 +55,13 @@ def settled(style: Style, settings: BoostSettings, problem: Problem) -> Style:
         style = style._replace(subsample=share, guided=True)
     given = {field: (getattr(settings, name), kind) for field, (name, kind) in NAMES.items()}
     return style._replace(**{field: kind(value) for field, (value, kind) in given.items() if value != "auto"})
+
+
+def to_try(settings: BoostSettings, problem: Problem) -> list[Style]:
+    """An opening's trees have a leaf for every bin, so a user's limit on trees rules it out."""
+    if problem.goal.name != "squared_error" or not settings.max_depth == settings.min_samples_leaf == "auto":
+        return [GREEDY, RANDOM, SHALLOW]
+    return [GREEDY, GREEDY._replace(opening=True), RANDOM, SHALLOW._replace(opening=True)]
 
 
 def usual(problem: Problem) -> Style:
