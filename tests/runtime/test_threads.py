@@ -1,8 +1,10 @@
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from threadpoolctl import threadpool_info
 
-from downslope.runtime.threads import fold, run_all
+from downslope.runtime.threads import fold, run_all, single_threaded_blas
 
 
 def test_results_merge_in_order_whichever_ends_first():
@@ -28,3 +30,18 @@ def test_the_first_items_error_is_raised_and_later_work_stops():
     with pytest.raises(KeyError, match="0"):
         run_all(failing, range(100), 2)
     assert len(begun) <= 2
+
+
+def test_any_thread_can_limit_blas_after_another_has():
+    def blas_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    def limited():
+        with single_threaded_blas():
+            return blas_threads()
+
+    assert limited() == {1}
+    before = blas_threads()
+    with ThreadPoolExecutor(1) as other:
+        assert other.submit(limited).result() == {1}
+    assert blas_threads() == before

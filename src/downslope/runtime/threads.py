@@ -53,6 +53,7 @@ def single_threaded_blas() -> Iterator[None]:
     with _pool.lock:
         if _pool.blas_users == 0:
             _pool.blas_limit = _blas_libraries().limit(limits=1)
+            _give_up_blas()
         _pool.blas_users += 1
     try:
         yield
@@ -61,6 +62,7 @@ def single_threaded_blas() -> Iterator[None]:
             _pool.blas_users -= 1
             if _pool.blas_users == 0:
                 _pool.blas_limit.restore_original_limits()
+                _give_up_blas()
 
 
 class _Job(Generic[Item, Result, Total]):
@@ -156,6 +158,13 @@ def _blas_libraries() -> Any:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
+
+
+def _give_up_blas() -> None:
+    """Newer threadpoolctl obeys only the thread that last set a limit, and ours may be lifted by another."""
+    from threadpoolctl import OpenBLASController
+
+    getattr(OpenBLASController, "clear_controlling_thread", lambda: None)()
 
 
 _pool = _Pool()
