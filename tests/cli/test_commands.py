@@ -126,3 +126,17 @@ def test_export_names_its_inputs_and_spares_the_model(run, sales):
     assert "probabilities" in run("export dear.slope -o other.onnx")[1]
     assert "is an input" in run("export dear.slope -o dear.slope")[2]
     assert Path("dear.slope").read_bytes() == whole
+
+
+def test_predict_counts_unseen_categories_and_far_values(run, sales):
+    run("train sales.csv --target price --drop dear --model linear")
+    assert run("predict price.slope sales.csv -o out.csv")[2] == ""
+    sales.with_columns(pl.col("size") * 1000, sales["city"].clone().scatter([3, 9], "Lima")).write_csv(
+        "new.csv"
+    )
+    shown = run("predict price.slope new.csv")[2]
+    assert 'Column "size" lies far outside' in shown
+    assert 'unseen category: 2 in "city"' in shown
+    for output in ("", "-o out.csv"):
+        found = json.loads(run(f"predict price.slope new.csv --json {output}")[1])
+        assert (found["unseen_categories"], found["far_outside_range"]) == ({"city": 2}, {"size": 300})

@@ -88,6 +88,12 @@ def test_raw_columns_with_gaps_and_unseen_levels(agrees, kind, gaps, classes):
     assert [own.name for own in session.get_outputs()] == ["prediction", "probabilities"][: 1 + bool(classes)]
 
 
+def test_padding_and_the_spellings_of_missing(agrees):
+    X, y = table(500, 0)
+    cells = ["  café 3 ", "café 3", "café  3", "?", " ", "", "NULL", "NA"]
+    agrees(ds.LinearRegressor().fit(X[["shop name"]], y), pl.DataFrame({"shop name": cells}))
+
+
 def test_default_trees_with_crossed_columns(agrees, rng):
     X = rng.lognormal(size=(4000, 4)).round(1)  # with zeros to divide by
     model = ds.BoostedRegressor().fit(X[:3000], np.log((X[:3000, 0] + 0.1) / (X[:3000, 1] + 0.1)))

@@ -145,7 +145,7 @@ def test_disk_gives_the_trees_of_memory(mixed_boosted, mixed_table):
 
 def test_predictions_and_scores_do_not_depend_on_batches(mixed_csv, mixed_linear):
     frame, model = pl.read_csv(mixed_csv), mixed_linear
-    tables, _ = applying.predict_files(model, mixed_csv, None, list, memory=TINY)
+    tables, *_ = applying.predict_files(model, mixed_csv, None, list, memory=TINY)
     assert len(tables) > 5
     expected = model.predict_proba(frame)
     np.testing.assert_allclose(pl.concat(tables)["probability_yes"], expected[:, 1], rtol=1e-12)

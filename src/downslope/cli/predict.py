@@ -13,6 +13,8 @@ from downslope.cli.reading_options import reading_options
 from downslope.cli.resources import Cluster, Memory, Threads
 from downslope.data.reading.options import ReadOptions
 
+MOST_COUNTS = 10
+
 
 @with_options(reading=reading_options)
 def predict(
@@ -44,8 +46,8 @@ def predict(
     model.threads = threads or model.threads
     predicted = functools.partial(predict_files, model, files, reading, memory=memory, client=cluster)
     if as_json and not output:
-        table, notes = predicted(lambda batches: pl.concat(list(batches)))
-        print_json({"rows": table.height, "notes": notes, **table.to_dict(as_series=False)})
+        table, notes, drift = predicted(lambda batches: pl.concat(list(batches)))
+        print_json({"rows": table.height, "notes": notes, **drift.counts(), **table.to_dict(as_series=False)})
         return
     with contextlib.ExitStack() as display:
         display.enter_context(showing_progress())
@@ -54,10 +56,14 @@ def predict(
             yield from batches
             display.close()  # the predictions may be about to go to the same terminal
 
-        rows, notes = predicted(lambda batches: write_table(then_quiet(batches), output))
+        rows, notes, drift = predicted(lambda batches: write_table(then_quiet(batches), output))
     if as_json:
-        print_json({"rows": rows, "output": str(output), "notes": notes})
+        print_json({"rows": rows, "output": str(output), "notes": notes, **drift.counts()})
         return
     show_notes(notes, stderr=True)
+    if drift.unseen:
+        counts = [f'{count:,} in "{name}"' for name, count in drift.unseen.most_common(MOST_COUNTS)]
+        more = ["and more that --json lists"] * (len(drift.unseen) > MOST_COUNTS)
+        say(f"Rows with an unseen category: {', '.join(counts + more)}.", stderr=True)
     if output:
         say(f"Wrote {rows:,} predictions to {output}.")

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from downslope.data.layout import Feature, Part
+from downslope.data.reading.columns.labels import Labels
 from downslope.data.summaries import Summary
 from downslope.parts.rows import UNKNOWN
 from downslope.runtime.errors import DownslopeError
@@ -130,6 +131,10 @@ class Column:
     @functools.cached_property
     def codes(self) -> dict[Any, int]:
         return {level: code for code, level in enumerate(self.levels, 1)}
+
+    @functools.cached_property
+    def labels(self) -> Labels:
+        return Labels(self.levels)
 
     @functools.cached_property
     def enum(self) -> pl.Enum:

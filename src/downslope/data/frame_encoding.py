@@ -13,6 +13,7 @@ from downslope.data.drafts import Coded, Draft, side_by_side
 from downslope.data.inputs import as_frame, as_table, check_width, is_sparse, refuse_rows
 from downslope.data.layout import Feature, Layout, Part
 from downslope.data.reading import Kind, type_frame
+from downslope.data.reading.columns.spelling import PADDING
 from downslope.data.reading.hints import EVERY_COLUMN, Hint
 from downslope.data.summaries import MICROSECONDS, as_microseconds, as_numbers, as_text, form_of
 from downslope.parts.rows import UNKNOWN, Rows
@@ -69,9 +70,13 @@ class FrameEncoder:
     def readings(self) -> list[dict[str, str]]:
         return [{"name": c.name, "kind": c.kind, "reading": c.reading()} for c in self.columns]
 
-    @needs_polars()
     def encode(self, given: Any) -> Rows:
         """Named columns are matched by name, and those of an array by position."""
+        return self.encode_counting(given)[0]
+
+    @needs_polars()
+    def encode_counting(self, given: Any) -> tuple[Rows, dict[str, int]]:
+        """`encode`, and `unseen`."""
         table = as_table(given)
         if not isinstance(table, pl.DataFrame) or (isinstance(given, np.ndarray | list) and _unnamed(table)):
             check_width(table.shape[1], len(self.columns))
@@ -81,8 +86,44 @@ class FrameEncoder:
             table = as_frame(dict(zip(self.names, columns, strict=True)))
         self.require(table.columns, "The data")
         if self.kinds:
-            table = type_frame(table[list(self.kinds)], self.kinds, self.hints)[0]
-        return self.encode_typed(table)
+            table = self.respelled(type_frame(table[list(self.kinds)], self.kinds, self.hints)[0])
+        rows = self.encode_typed(table)
+        return rows, self.unseen(table, rows)
+
+    def spelling(self, column: Column, label: str) -> str | None:
+        """What a label that the model lacks would be read as in a file: one that it has, None, or itself."""
+        tidy = label.strip(PADDING)
+        return (
+            None
+            if any(tidy == word.strip(PADDING) for word in self.missing_words)
+            else column.labels.known_as(label)
+        )
+
+    def respelled(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """So that a model reads a frame's labels as it would read them in a file."""
+        used = [column for column in self.columns if column.kind == "category"]
+        texts = [column for column in used if form_of(frame[column.name]) == "label"]
+        if not texts:
+            return frame
+        known = frame.select(pl.selectors.by_name(c.name).cast(c.enum, strict=False) for c in texts)
+        mended = []
+        for column, found in zip(texts, known, strict=True):
+            if found.null_count() > (cells := frame[column.name]).null_count():
+                strange = as_text(cells.filter(found.is_null()).unique().drop_nulls())
+                changes = {own: new for own in strange if (new := self.spelling(column, own)) != own}
+                found = as_text(cells).replace(changes) if changes else cells
+            mended.append(found)
+        return frame.with_columns(mended)
+
+    def unseen(self, frame: pl.DataFrame, rows: Rows) -> dict[str, int]:
+        """How many rows have a label that training did not see, for each column with any."""
+        counts = {}
+        for codes, category in zip(rows.codes.T, self.layout.categories, strict=True):
+            if category.part == "value" and (count := len(codes) - int(np.count_nonzero(codes))):
+                column = self.columns[category.owner]
+                gaps = 0 if column.has_missing else as_text(frame[column.name]).null_count()
+                counts[column.name] = count - gaps
+        return {name: count for name, count in counts.items() if count}
 
     def require(self, names: Sequence[str], where: str) -> None:
         present = set(names)
@@ -148,6 +189,8 @@ def _encode(column: Column, cells: pl.Series) -> tuple[np.ndarray | None, list[n
         labels = cells if isinstance(cells.dtype, pl.Categorical | pl.Enum) else as_text(cells)
         codes = (labels.cast(column.enum, strict=False).to_physical().cast(pl.UInt32) + 1).fill_null(UNKNOWN)
         return None, [_with_missing(column, codes.to_numpy(), labels)]
+    if column.kind in ("date", "time") and cells.dtype.is_float():
+        cells = cells.fill_nan(None)  # pandas' type for a column with no value at all
     if column.kind == "text":
         number = np.log1p(as_numbers(as_text(cells).str.len_chars()))
     elif cells.null_count() < len(cells) and not _fits(form_of(cells), column.kind):

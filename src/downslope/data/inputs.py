@@ -94,7 +94,7 @@ def as_series(name: str, values: Any) -> "pl.Series":
         return pl.Series(name, values.astype(units) if values.dtype.kind in "mM" else values)
     cells = list(values) if isinstance(values, list | tuple | np.ndarray | range) else [values]
     cells = [
-        None if _is_missing(cell) else cell.item() if isinstance(cell, np.generic) else cell for cell in cells
+        None if is_missing(cell) else cell.item() if isinstance(cell, np.generic) else cell for cell in cells
     ]
     kinds = {type(cell) for cell in cells} - {type(None)}
     if len(kinds) > 1 and kinds <= {bool, int, float}:
@@ -184,9 +184,9 @@ def _from_pandas(name: str, values: Any) -> "pl.Series":
     return levels.extend_constant(None, 1).gather(codes)  # pandas' code for missing is -1: the last
 
 
-def _is_missing(cell: Any) -> bool:
+def is_missing(cell: Any) -> bool:
     return (
         cell is None
         or type(cell).__name__ in ("NAType", "NaTType")
-        or (isinstance(cell, float) and cell != cell)
+        or (isinstance(cell, float | np.floating) and bool(cell != cell))
     )

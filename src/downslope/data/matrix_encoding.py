@@ -57,19 +57,53 @@ class MatrixEncoder:
         name = f"x0 to x{self.width - 1}"
         return [{"name": name, "kind": "number", "reading": "sparse" if self.sparse else "dense"}]
 
-    @needs_polars(lambda _, given: not is_numeric(given))
     def encode(self, given: Any) -> Rows:
+        rows = self.rows_of(self.matrix_of(given)[0])
+        refuse_infinite(rows.numbers)
+        return rows
+
+    def matrix_of(self, given: Any) -> tuple[Any, bool]:
+        """A CSR matrix if the model is sparse and else an array, and whether names were passed over."""
+        if type(given) is dict and given.keys() == self._names.keys():
+            cells = [given[name] for name in self._names]
+            given = np.array([cells], np.float64) if set(map(type, cells)) <= {float, int, bool} else given
+        if type(given) is np.ndarray and given.shape[1:] == (self.width,) and given.dtype.kind == "f":
+            table: Any = given
+            by_position = False
+        else:
+            table, by_position = self._table_of(given)
+        if not self.sparse:
+            return table if type(table) is np.ndarray else table.toarray(), by_position
+        from scipy.sparse import csr_array
+
+        return table if is_sparse(table) else as_csr(csr_array(table)), by_position
+
+    def rows_of(self, matrix: Any) -> Rows:
+        """From what `matrix_of` gave. An array's infinities are left for the caller to refuse."""
+        if self.sparse:
+            return sparse_rows(matrix)
+        numbers = row_major(matrix)
+        if len(numbers) == 1 and numbers.flags.aligned:
+            flags = np.isnan(numbers.take(self.flagged, 1)).astype(np.uint32) if self.flagged else None
+            return Rows.single(numbers, flags)
+        return self.with_flags(Rows.of(numbers))
+
+    @functools.cached_property
+    def _names(self) -> dict[str, None]:
+        """`names`, as an ordered set."""
+        return dict.fromkeys(self.names)
+
+    @needs_polars(lambda _, given: not is_numeric(given))
+    def _table_of(self, given: Any) -> tuple[Any, bool]:
         table = as_table(given)
         check_width(table.shape[1], self.width)
-        if hasattr(table, "columns"):
-            table = _numbers_of(table)
-        if self.sparse:
-            from scipy.sparse import csr_array
-
-            return sparse_rows(table if is_sparse(table) else as_csr(csr_array(table)))
-        numbers = row_major(table.toarray() if is_sparse(table) else table)
-        refuse_infinite(numbers)
-        return self.with_flags(Rows.of(numbers))
+        if not hasattr(table, "columns"):
+            return table, False
+        if set(table.columns) == self._names.keys():
+            return _numbers_of(table[self.names]), False
+        defaults = ("", 0), ("column_", 0), ("column_", 1)  # pandas', Polars' and a bare file's
+        numbered = [[f"{word}{first + j}" for j in range(self.width)] for word, first in defaults]
+        return _numbers_of(table), table.columns not in numbered
 
     def with_flags(self, rows: Rows) -> Rows:
         return Rows.of(rows.numbers, np.isnan(rows.numbers[:, self.flagged])) if self.flagged else rows

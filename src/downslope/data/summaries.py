@@ -120,6 +120,8 @@ def as_numbers(column: pl.Series) -> np.ndarray:
 
 def as_text(column: pl.Series) -> pl.Series:
     """Labels as text, so that 7, 7.0 and "7" are one level."""
+    if column.dtype == pl.Duration:
+        column = pl.Series(column.name, as_numbers(column))
     if column.dtype.is_float():
         return (column.fill_nan(None) + 0.0).cast(pl.String).str.strip_suffix(".0")
     return column.cast(pl.String)

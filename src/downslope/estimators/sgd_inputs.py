@@ -13,7 +13,7 @@ from downslope.data.blocks import Block
 from downslope.data.inputs import as_csr
 from downslope.data.layout import Layout
 from downslope.linear.epochs.kernel import all_finite
-from downslope.parts.rows import Rows
+from downslope.parts.rows import Rows, read_only
 from downslope.runtime.errors import DownslopeError
 
 REALS = np.dtype(np.float64), np.dtype(np.float32)
@@ -24,11 +24,12 @@ _CHECKS = {"accept_sparse": "csr", "dtype": list(REALS), "ensure_all_finite": Fa
 
 def checked_matrix(estimator: Any, X: Any) -> Any:
     """For prediction. Like `checked_pair`, it leaves `require_finite` to the caller."""
-    return (
-        X
-        if _is_plain(X) and _is_expected(estimator, X)
-        else validate_data(estimator, X, reset=False, **_CHECKS)
-    )
+    if isinstance(X, dict):
+        return _from_dict(estimator, X)
+    if _is_plain(X) and _is_expected(estimator, X):
+        return X
+    _check_numbered_columns(estimator, X, reset=False)
+    return validate_data(estimator, X, reset=False, **_CHECKS)
 
 
 def checked_pair(estimator: Any, X: Any, y: Any, reset: bool) -> tuple[Any, np.ndarray]:
@@ -40,7 +41,9 @@ def checked_pair(estimator: Any, X: Any, y: Any, reset: bool) -> tuple[Any, np.n
         if reset:
             estimator.n_features_in_ = X.shape[1]
             vars(estimator).pop("feature_names_in_", None)
+            vars(estimator).pop("_column_keys", None)
         return X, y
+    _check_numbered_columns(estimator, X, reset)
     return validate_data(estimator, X, y, reset=reset, **_CHECKS)
 
 
@@ -64,25 +67,19 @@ def rows_of(X: Any) -> Rows:
         return Rows.of(sparse=(X.indptr, X.indices[: X.nnz], X.data[: X.nnz]))
     if len(X) > SMALL_CHUNK or not (X.flags.c_contiguous and X.flags.aligned):
         return Rows.of(X)
-    return Rows(_read_only(X), *_blank(len(X), X.dtype).rows[1:])
+    return Rows(read_only(X), *_blank(len(X), X.dtype).rows[1:])
 
 
 def block_of(rows: Rows, targets: np.ndarray, weights: np.ndarray | None) -> Block:
     if weights is not None or len(targets) > SMALL_CHUNK or not targets.flags.carray:
         return Block.of(rows, targets, weights)
-    return Block(rows, _read_only(targets), *_blank(len(targets), rows.values.dtype)[2:])
+    return Block(rows, read_only(targets), *_blank(len(targets), rows.values.dtype)[2:])
 
 
 @functools.lru_cache(maxsize=4)
 def _blank(size: int, dtype: np.dtype) -> Block:
     """The read-only arrays that all plain chunks of one size have in common."""
     return Block.of(Rows.of(np.empty((size, 0), dtype)), np.empty(size))
-
-
-def _read_only(array: np.ndarray) -> np.ndarray:
-    view = array.view()
-    view.setflags(write=False)
-    return view
 
 
 def layout_of(X: Any) -> Layout:
@@ -103,6 +100,28 @@ def validation_mask(
                 f"The sample weights for {name} set are all zero, consider using a different random state."
             )
     return mask
+
+
+def _from_dict(estimator: Any, given: dict[str, Any]) -> np.ndarray:
+    """One row's values, or whole columns, by the names that a saved model would know."""
+    names = getattr(estimator, "feature_names_in_", None)
+    names = [f"x{j}" for j in range(estimator.n_features_in_)] if names is None else names.tolist()
+    try:
+        return np.atleast_2d(np.array([given[name] for name in names], np.float64).T)
+    except KeyError as absent:
+        raise DownslopeError(f'The data has no column "{absent.args[0]}", which the model needs.') from None
+    except (TypeError, ValueError) as error:
+        raise DownslopeError(f"The data must hold numbers, as many for each column: {error}") from None
+
+
+def _check_numbered_columns(estimator: Any, X: Any, reset: bool) -> None:
+    """scikit-learn compares a frame's column names only if they are text."""
+    keys = list(getattr(X, "columns", ()))
+    keys = [] if all(isinstance(key, str) for key in keys) else keys
+    if reset:
+        estimator._column_keys = keys
+    elif (known := getattr(estimator, "_column_keys", [])) != keys and set(known) == set(keys):
+        raise DownslopeError("The columns must be in the same order as they were in fit.")
 
 
 def _is_plain(X: Any) -> bool:

@@ -20,11 +20,11 @@ def as_model(
 ) -> Model:
     """It predicts as the estimator does. Its parameters are a linear estimator's, for the same objective."""
     encoder: Encoder = MatrixEncoder(layout.inputs, bool(layout.sparse))
-    if hasattr(estimator, "feature_names_in_"):
+    if len(names := getattr(estimator, "feature_names_in_", getattr(estimator, "_column_keys", ()))):
         from downslope.data.columns import Column
         from downslope.data.frame_encoding import FrameEncoder
 
-        encoder = FrameEncoder([Column(name, "number") for name in estimator.feature_names_in_])
+        encoder = FrameEncoder([Column(str(name), "number") for name in names])
     goal, classes = trainer.goal, getattr(estimator, "classes_", None)
     if classes is not None:
         name = goal.name if goal.classes else "hinge"  # any loss without probabilities predicts alike

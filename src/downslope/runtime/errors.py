@@ -1,6 +1,8 @@
 """What downslope raises and warns, and the wording that messages share."""
 
 import difflib
+import sys
+import warnings
 from collections.abc import Iterable
 
 
@@ -10,6 +12,14 @@ class DownslopeError(ValueError):
 
 class DownslopeWarning(UserWarning):
     """The result is usable, but there is something to know about it."""
+
+
+def warn(message: str) -> None:
+    """Issue a `DownslopeWarning` from the line outside this package that led here."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("downslope."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, DownslopeWarning, stacklevel=level)
 
 
 def suggestion(given: str, known: Iterable[str]) -> str:

@@ -17,6 +17,7 @@ from downslope.parts import links
 from downslope.parts.rows import Rows
 from downslope.runtime.errors import DownslopeError
 from downslope.runtime.memory import MB, Budget
+from downslope.training.drift import Drift
 from downslope.training.metrics import Metrics, Tally
 from downslope.training.model import Model
 from downslope.training.origins import LABEL, Batch, Encodes, Purpose, open_origin
@@ -47,18 +48,22 @@ def predict_files(
     consume: Callable[[Iterator[pl.DataFrame]], Result],
     memory: str | int | None = None,
     client: Any = None,
-) -> tuple[Result, list[str]]:
-    """Hand `consume` the predictions, one row per input row, and return its result and notes for the user."""
+) -> tuple[Result, list[str], Drift]:
+    """Hand `consume` the predictions, one row per input row. Return its result, notes and the rows' drift."""
     purpose = Purpose.of(model, reading, labelled=False)
     if is_for_cluster(data, client):
         from downslope.training.cluster.applying import predict_on_cluster
 
-        return predict_on_cluster(model, data, purpose, consume, memory, client)
-    origin = open_origin(data, purpose)
-    result = origin.read(
-        lambda batches: consume(predictions(model, batches)), _batch_bytes(memory), "Predicting"
-    )
-    return result, list(origin.reading.notes)
+        result, notes, drift = predict_on_cluster(model, data, purpose, consume, memory, client)
+    else:
+        origin = open_origin(data, purpose)
+        result, drift = origin.read(
+            lambda batches: (consume(predictions(model, batches, found := Drift())), found),
+            _batch_bytes(memory),
+            "Predicting",
+        )
+        notes = list(origin.reading.notes)
+    return result, notes + model.scorer.watch.notes(drift), drift
 
 
 def evaluate(
@@ -85,11 +90,12 @@ def evaluate(
 
 def over_rows(
     model: Model, data: Any, work: Callable[[Rows, np.ndarray | None], np.ndarray], offsets: bool
-) -> np.ndarray:
+) -> tuple[np.ndarray, Drift]:
     """`work(rows, offsets)` for each batch of a file or lazy frame, joined. Only the results are held."""
 
-    def joined(batches: Iterator[Batch]) -> np.ndarray:
-        return np.concatenate([work(*encoded) for encoded in _encoded(model, batches, offsets)])
+    def joined(batches: Iterator[Batch]) -> tuple[np.ndarray, Drift]:
+        drift = Drift()
+        return np.concatenate([work(*encoded) for encoded in _encoded(model, batches, offsets, drift)]), drift
 
     return open_origin(data, Purpose.of(model, None, labelled=False)).read(joined, BATCH_BYTES, "Predicting")
 
@@ -113,8 +119,9 @@ def labelled_source(
     return source, [*origin.reading.notes, *skipped_note(skipped, model.target.name)]
 
 
-def predictions(model: Model, batches: Iterable[Batch]) -> Iterator[pl.DataFrame]:
-    for rows, offsets in _encoded(model, batches, True):
+def predictions(model: Model, batches: Iterable[Batch], drift: Drift) -> Iterator[pl.DataFrame]:
+    """Each batch is also added to `drift`."""
+    for rows, offsets in _encoded(model, batches, True, drift):
         yield _prediction_table(model, model.scores_of(rows, offsets))
 
 
@@ -130,17 +137,21 @@ def scored(model: Model, batches: Iterable[Batch]) -> Scored:
 
 
 def _encoded(
-    model: Model, batches: Iterable[Batch], with_offsets: bool
+    model: Model, batches: Iterable[Batch], with_offsets: bool, drift: Drift
 ) -> Iterator[tuple[Rows, np.ndarray | None]]:
     done = 0
     for frame, rows in batches:
         row_numbers, done = np.arange(done, done + frame.height), done + frame.height
+        unseen, by_position = {}, False
         if isinstance(model.encoder, FrameEncoder):
             rows = model.encoder.encode_typed(frame, row_numbers)
+            unseen = model.encoder.unseen(frame, rows)
         elif rows is None:
-            rows = model.encoder.encode(frame)
+            matrix, by_position = model.encoder.matrix_of(frame)
+            rows = model.encoder.encode(matrix)
         elif not model.encoder.sparse:
             rows = model.encoder.encode(_matrix(rows, model.encoder.width))
+        drift.add(rows.size, unseen, model.scorer.watch.far(rows.numbers), by_position)
         offsets = offsets_of(frame, model.target, row_numbers) if with_offsets else None
         for start, stop in _runs(rows.size, model):
             yield rows.between(start, stop), None if offsets is None else offsets[start:stop]

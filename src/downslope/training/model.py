@@ -3,21 +3,22 @@
 import functools
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from downslope.data.blocks import spans
-from downslope.data.inputs import as_frame, as_vector, is_frame, is_instance
+from downslope.data.inputs import as_vector, is_instance
 from downslope.data.targets import Target
 from downslope.parts import links
 from downslope.parts.fits import Fit
 from downslope.parts.rows import Rows
-from downslope.runtime.errors import DownslopeError, DownslopeWarning
+from downslope.runtime.errors import DownslopeError, DownslopeWarning, warn
 from downslope.runtime.forks import needs_polars
-from downslope.runtime.threads import run_all, thread_count
+from downslope.runtime.threads import thread_count
+from downslope.training.drift import Drift
+from downslope.training.scoring import Scorer, offsets_in, over_blocks
 
 if TYPE_CHECKING:
     import polars as pl
@@ -102,11 +103,11 @@ class Model:
         The shape is (rows, columns + 1), or (rows, classes, columns + 1) past two classes. The last axis
         sums to `decision_function`, without any offset.
         """
-        shares_of = functools.partial(self._over_rows, self.fit.predictor.contributions)
+        shares_of = functools.partial(over_blocks, self.fit.predictor.contributions, threads=self.threads)
         if _is_streamed(X):
             from downslope.training.applying import over_rows
 
-            shares = over_rows(self, X, lambda rows, _: shares_of(rows), offsets=False)
+            shares = over_rows(self, X, lambda rows, _: shares_of(rows), offsets=False)[0]
         else:
             shares = shares_of(self.encoder.encode(X))
         return shares[:, 0] if shares.shape[1] == 1 else shares
@@ -148,34 +149,38 @@ class Model:
 
     @needs_polars(lambda _, X, *__, **___: _is_streamed(X))
     def scores(self, X: Any, offset: Any = None) -> np.ndarray:
-        """Shape (rows, outputs)."""
+        """Shape (rows, outputs). One `DownslopeWarning` tells of rows that are unlike the training rows."""
+        drift: Drift | None
         if _is_streamed(X):
             from downslope.training.applying import over_rows
 
-            scores = over_rows(self, X, self.scores_of, offsets=offset is None)
-            return scores if offset is None else scores + as_vector("offset", offset, len(scores))[:, None]
-        rows = self.encoder.encode(X)
-        if offset is None and (self.target.offset or self.target.exposure):
-            from downslope.training.roles import offsets_of
-
-            offset = offsets_of(as_frame(X if is_frame(X) else {}), self.target)
-        return self.scores_of(rows, offset)
+            scores, drift = over_rows(self, X, self.scores_of, offsets=offset is None)
+        else:
+            scores, drift = self.scorer.scores(X, self.threads)
+            if offset is None and (self.target.offset or self.target.exposure):
+                offset = offsets_in(X, self.target)
+        if drift and (notes := self.scorer.watch.notes(drift)):
+            warn(" ".join(notes))
+        return scores if offset is None else scores + as_vector("offset", offset, len(scores))[:, None]
 
     def scores_of(self, rows: Rows, offset: Any = None) -> np.ndarray:
-        scores = self._over_rows(self.fit.predictor.scores, rows)
+        scores = over_blocks(self.fit.predictor.scores, rows, self.threads)
         return scores if offset is None else scores + as_vector("offset", offset, rows.size)[:, None]
 
     def predictions_from(self, scores: np.ndarray) -> np.ndarray:
         if self.target.classes is None:
             return links.means(self.fit.goal, scores)
-        return self.target.classes[links.winners(scores)]
+        return self.target.classes.take(links.winners(scores))
 
-    def _over_rows(self, work: Callable[[Rows], np.ndarray], rows: Rows) -> np.ndarray:
-        runs = spans(rows) if rows.size > 1 else []
-        if len(runs) < 2:
-            return work(rows)
-        return np.concatenate(run_all(lambda run: work(rows.between(*run)), runs, self.threads))
+    @functools.cached_property
+    def scorer(self) -> Scorer:
+        return Scorer(self.encoder, self.fit)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "scorer"}
 
 
 def _is_streamed(X: Any) -> bool:
+    if type(X) in (np.ndarray, dict):  # the other tests would take a tenth of one row's time
+        return False
     return isinstance(X, str | os.PathLike) or is_instance(X, "polars", "LazyFrame")

@@ -137,6 +137,7 @@ class Frames:
     frame: pl.DataFrame | pl.LazyFrame
     columns: Sequence[str]
     reading: Reading
+    encoder: FrameEncoder | None = None  # whose spellings the labels take
 
     def read(self, consume: Consume[Result], batch_bytes: int, stage: str) -> Result:
         hints = dict(self.reading.hints)
@@ -145,6 +146,7 @@ class Frames:
             for frame in self._frames(batch_bytes):
                 typed, found = type_frame(frame, self.reading.asked, hints)
                 hints.update(found)
+                typed = self.encoder.respelled(typed) if self.encoder else typed
                 count = int(typed.estimated_size() // batch_bytes)
                 step = max(-(-typed.height // max(count, 1)), FEWEST_ROWS)
                 yield from map(Batch, typed.iter_slices(step) if count > 1 else [typed])
@@ -228,7 +230,12 @@ def _open_frame(frame: pl.DataFrame | pl.LazyFrame, purpose: Purpose) -> Frames:
             raise DownslopeError(f'The data has no column "{roles.target}", which is the model\'s target.')
         expected = purpose.expected()
         columns = [name for name in names if name in expected]
-        return Frames(frame, columns, Reading(purpose.roles_among(columns), expected, encoder.hints))
+        return Frames(
+            frame,
+            columns,
+            Reading(purpose.roles_among(columns), expected, encoder.hints),
+            None if purpose.options.keep_labels else encoder,
+        )
     if encoder is not None:
         return Frames(frame, names, Reading(_unnamed(purpose)))
 

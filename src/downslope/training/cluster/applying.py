@@ -4,7 +4,7 @@ import copy
 import functools
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import polars as pl
 
@@ -14,10 +14,16 @@ from downslope.training.applying import Scored, predictions, scored
 from downslope.training.cluster.connection import Cluster
 from downslope.training.cluster.parts import Part
 from downslope.training.cluster.reading import read_everywhere
+from downslope.training.drift import Drift
 from downslope.training.model import Model
-from downslope.training.origins import Origin, Purpose
+from downslope.training.origins import Batch, Origin, Purpose
 
 Result = TypeVar("Result")
+
+
+class Predicted(NamedTuple):
+    tables: list[Kept[list[pl.Series]]]
+    drift: Drift
 
 
 def score_on_cluster(
@@ -39,16 +45,17 @@ def predict_on_cluster(
     consume: Callable[[Iterator[pl.DataFrame]], Result],
     memory: str | int | None,
     client: Any,
-) -> tuple[Result, list[str]]:
+) -> tuple[Result, list[str], Drift]:
     """The predictions wait on the workers, and come here in order, a batch at a time."""
 
-    def predict(origin: Origin, part: Part) -> list[Kept[list[pl.Series]]]:
+    def predict(origin: Origin, part: Part) -> Predicted:
         family, own = Family(part.store), _on(part, model)
-        return origin.read(
-            lambda batches: [family.keep(table.get_columns()) for table in predictions(own, batches)],
-            part.store.budget.batch_bytes,
-            "Predicting",
-        )
+
+        def kept(batches: Iterator[Batch]) -> Predicted:
+            tables = predictions(own, batches, drift := Drift())
+            return Predicted([family.keep(table.get_columns()) for table in tables], drift)
+
+        return origin.read(kept, part.store.budget.batch_bytes, "Predicting")
 
     spread, reading = read_everywhere(Cluster(client), data, purpose, predict, memory)
 
@@ -66,7 +73,8 @@ def predict_on_cluster(
                 if done - first == rows:
                     break
 
-    return consume(tables()), list(reading.notes)
+    drift = spread.total(lambda part: part.content.made.drift, Drift.merged)
+    return consume(tables()), list(reading.notes), drift
 
 
 def _on(part: Part, model: Model) -> Model:
@@ -76,13 +84,13 @@ def _on(part: Part, model: Model) -> Model:
 
 
 def _rows(part: Part) -> int:
-    return sum(len(kept.get()[0]) for kept in part.content.made)
+    return sum(len(kept.get()[0]) for kept in part.content.made.tables)
 
 
 def _batch_from(row: int, part: Part) -> pl.DataFrame:
     """By row, since a worker that reads the part again may cut other batches."""
     table = pl.DataFrame()
-    for kept in part.content.made:
+    for kept in part.content.made.tables:
         table = pl.DataFrame(kept.get())
         if row < table.height:
             break

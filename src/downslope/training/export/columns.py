@@ -58,6 +58,8 @@ def _column(graph: Graph, column: Column, encoder: FrameEncoder) -> Encoded:
     blanks = sorted(MISSING_LABELS.union(encoder.missing_words))
     if column.kind == "category":
         labels = graph.input(column.name, TEXT, 'a label, or "" if it is missing')
+        if all(level == level.strip() for level in column.levels):
+            labels = labels.stripped()
         return Encoded([], [labels.coded(dict.fromkeys(blanks, column.missing_code) | column.codes, UNKNOWN)])
     if column.kind in ("date", "time"):
         cells = graph.input(column.name, TEXT, f'{dates.form_of(column)}, or "" if it is missing')

@@ -5,7 +5,7 @@ import numpy as np
 from downslope.data.columns import Column
 from downslope.data.frame_encoding import DAYS_BEFORE_1970
 from downslope.data.summaries import MICROSECONDS
-from downslope.training.export.graph import TEXT, Tensor
+from downslope.training.export.graph import Tensor
 
 MONTH_AND_DAY = "(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1[0-9]|2[0-9])|(?:0[13-9]|1[0-2])-30|(?:0[13578]|1[02])-31)"
 HOUR_AND_MINUTE = "(?:[01][0-9]|2[0-3]):[0-5][0-9]"
@@ -29,10 +29,8 @@ def microseconds(cells: Tensor, absent: Tensor, column: Column) -> Tensor:
         pattern, blank = CLOCK, "00:00"
     cells = cells.replaced(absent, blank)
     strange = cells.apply("RegexFullMatch", dtype=bool, pattern=pattern).apply("Not")
-    # One more row keeps the splits from being empty when the batch is.
-    cells = cells.like([[blank]]).apply("Concat", cells.replaced(strange, blank), axis=0)
-    ticks = _since_midnight(cells) if column.kind == "time" else _since_epoch(cells)
-    ticks = ticks.apply("Slice", ticks.like([1]), ticks.like([np.iinfo(np.int64).max]), ticks.like([0]))
+    parse = _since_midnight if column.kind == "time" else _since_epoch
+    ticks = cells.replaced(strange, blank).of_some_rows(blank, parse)
     # ONNX cannot raise an error, but an index out of bounds does, and the runtime quotes the node's name.
     complaint = f'Column "{column.name}" must hold {form_of(column)}'
     return ticks + strange.cast(np.int64).pick(np.zeros(1, np.int64), name=complaint)
@@ -65,6 +63,5 @@ def _since_midnight(clocks: Tensor) -> Tensor:
 
 def _parts(cells: Tensor, mark: str, defaults: list[str]) -> list[Tensor]:
     """What stands before the first mark, and then one part for each default, which an absent part takes."""
-    padded = cells.followed_by(mark + mark.join(defaults))
-    parts = cells.graph.node("StringSplit", [padded], TEXT, outputs=2, delimiter=mark)
+    parts = cells.followed_by(mark + mark.join(defaults)).split(delimiter=mark)
     return [parts.take(place, 2) for place in range(len(defaults) + 1)]

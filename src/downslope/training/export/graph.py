@@ -75,6 +75,19 @@ class Tensor:
             default_int64=default,
         )
 
+    def of_some_rows(self, spare: str, work: Callable[["Tensor"], "Tensor"]) -> "Tensor":
+        """`work(self)`, with a spare row meanwhile: splitting no text at all gives no parts to take."""
+        result = work(self.like([[spare]]).apply("Concat", self, axis=0))
+        ends = (self.graph.constant([end], np.int64) for end in (1, np.iinfo(np.int64).max, 0))
+        return result.apply("Slice", *ends)
+
+    def split(self, **attributes: Any) -> "Tensor":
+        return self.graph.node("StringSplit", [self], TEXT, outputs=2, **attributes)
+
+    def stripped(self) -> "Tensor":
+        """Without outer spaces."""
+        return self.of_some_rows("-", lambda cells: cells.split(maxsplit=0).take(0, 2))
+
     def along(self, operator: str, axis: int) -> "Tensor":
         """For the operators that take their axes as an input."""
         return self.apply(operator, self.graph.constant([axis], np.int64))

@@ -56,15 +56,21 @@ class Labels:
             self._elect(self._groups[key], new)
         return counts
 
+    def known_as(self, cell: str) -> str | None:
+        """The model's spelling of a cell, None if it is missing, or else the cell."""
+        if cell in self._known:
+            return cell
+        if (label := _tidy(cell)) in self._known:
+            return label
+        if label in MISSING_LABELS:
+            return None
+        return (self._known_by_key.get(_model_key(cell)) or cell) if self._known else cell
+
     def _add(self, cell: str) -> None:
         label: str | None = _tidy(cell)
-        if cell in self._known or (self._keep_apart and label not in MISSING_LABELS):
+        if self._keep_apart and label not in MISSING_LABELS:
             label = cell
-        elif label in self._known:
-            pass
-        elif label in MISSING_LABELS:
-            label = None
-        elif self._known and (known := self._known_by_key.get(_model_key(cell))):
+        elif (known := self.known_as(cell)) is None or known in self._known:
             label = known
         elif len(cell) <= _LONGEST_MERGED:
             group = self._groups[key := _key(cell)]
