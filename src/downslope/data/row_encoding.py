@@ -16,7 +16,7 @@ import polars as pl
 
 from downslope.data.columns import Column
 from downslope.data.frame_encoding import FrameEncoder, calendar_codes
-from downslope.data.inputs import is_instance, is_missing, is_numeric
+from downslope.data.inputs import is_instance, is_missing, is_numeric, is_sparse
 from downslope.data.reading.columns.column import missing_numbers
 from downslope.data.reading.hints import Hint
 from downslope.data.summaries import MICROSECONDS
@@ -65,7 +65,7 @@ class RowEncoder:
         """The cells by name, unless `given` is clearly not one row."""
         if type(given) is list and len(given) == 1 and isinstance(given[0], dict):
             given = given[0]
-        if isinstance(given, dict):
+        if isinstance(given, dict) and (type(given) is dict or not is_sparse(given)):
             return given if self._slots else None
         if getattr(given, "shape", ())[:1] != (1,):
             return None

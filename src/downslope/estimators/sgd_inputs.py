@@ -24,7 +24,7 @@ _CHECKS = {"accept_sparse": "csr", "dtype": list(REALS), "ensure_all_finite": Fa
 
 def checked_matrix(estimator: Any, X: Any) -> Any:
     """For prediction. Like `checked_pair`, it leaves `require_finite` to the caller."""
-    if isinstance(X, dict):
+    if isinstance(X, dict) and not sparse.issparse(X):  # one sparse format is a dict too
         return _from_dict(estimator, X)
     if _is_plain(X) and _is_expected(estimator, X):
         return X

@@ -90,7 +90,7 @@ def over_blocks(work: Callable[[Rows], np.ndarray], rows: Rows, threads: int) ->
 
 def offsets_in(X: Any, target: Target) -> Any:
     """From the columns that the model was told hold them."""
-    if isinstance(X, dict):
+    if type(X) is dict:
         offset, exposure = (
             own if name is None else X.get(name) for name, own in ((target.offset, 0), (target.exposure, 1))
         )
