@@ -7,9 +7,12 @@ from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import expit
 from sklearn import linear_model as peers
-from sklearn.svm import LinearSVC, LinearSVR
+from sklearn.datasets import load_digits
+from sklearn.metrics import log_loss
+from sklearn.svm import SVC, LinearSVC, LinearSVR
 
 from downslope import LinearClassifier, LinearRegressor
+from downslope.linear import interior
 from downslope.parts.losses import LOSSES, Goal, Shape
 
 pytestmark = pytest.mark.filterwarnings(
@@ -193,3 +196,46 @@ def test_huber_delta_follows_the_noise_not_the_signal(rng):
     assert 1 < model.model_.fit.goal.shape.delta < 2
     assert model.coef_[0] == pytest.approx(1000, abs=0.2)
     assert model.model_.fit.goal == Goal("huber", 0, Shape(model.model_.fit.goal.shape.delta))
+
+
+@pytest.mark.parametrize("most_work", [0, 1e9], ids=["smoothing", "interior"])
+def test_nearly_separable_classes_match_libsvm(most_work, monkeypatch):
+    monkeypatch.setattr(interior, "MOST_WORK", most_work)
+    X, digit = load_digits(return_X_y=True)
+    y = (digit == 3) * 1.0
+    peer = SVC(kernel="linear", C=1 / (1e-4 * len(y)), tol=1e-7).fit(X, y)
+    assert_as_good(fitted("hinge", X, y, alpha=1e-4), X, y, peer.coef_, peer.intercept_, 1e-4)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_auto_alpha_on_few_rows_has_the_least_leave_one_out_error(fit_intercept, rng):
+    X, y = problem(rng, "squared_error", rows=60, columns=90)
+    weights = rng.uniform(0.5, 2, 60)
+    model = LinearRegressor(standardize=False, fit_intercept=fit_intercept).fit(X, y, weights)
+    alphas = 10 ** np.arange(-4, 3, 0.25)
+    peer = peers.RidgeCV(alphas * weights.sum(), fit_intercept=fit_intercept).fit(X, y, weights)
+    assert model.alpha_ == pytest.approx(peer.alpha_ / weights.sum())
+    np.testing.assert_allclose(model.coef_, peer.coef_, atol=1e-4)
+
+
+def test_a_ridge_path_on_many_rows_matches_the_closed_form(rng):
+    X, y = problem(rng, "squared_error", rows=30_000, columns=40)
+    for model in LinearRegressor(standardize=False).path(X, y, [3.0, 0.1, 1e-3]):
+        peer = peers.Ridge(model.alpha * len(y)).fit(X, y)
+        np.testing.assert_allclose(model.coef_, peer.coef_, atol=1e-4)
+        assert model.model_.fit.facts["objective"] == pytest.approx(objective(model, X, y), rel=1e-9)
+
+
+def test_rare_columns_of_a_wide_sparse_matrix_stay_penalised_in_any_units(rng):
+    words = (5000 ** rng.random((4000, 20))).astype(int) - 1
+    X = sparse.csr_array((np.ones(words.size), (np.arange(words.size) // 20, words.ravel())), (4000, 5000))
+    y = X @ rng.normal(0, 0.5, 5000) + rng.logistic(size=4000) > 0
+    model = LinearClassifier().fit(X[:3000], y[:3000])
+    losses = [
+        log_loss(y[3000:], fit.predict_proba(X[3000:]))
+        for fit in (model, *(peers.LogisticRegression(C=C).fit(X[:3000], y[:3000]) for C in (0.1, 0.3, 1)))
+    ]
+    assert losses[0] < 1.05 * min(losses[1:])
+    units = 10 ** rng.uniform(-3, 3, 5000)
+    rescaled = LinearClassifier(alpha=model.alpha_).fit(X[:3000].multiply(units).tocsr(), y[:3000])
+    np.testing.assert_allclose(rescaled.coef_ * units, model.coef_, atol=0.01)

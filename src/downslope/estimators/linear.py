@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 class LinearEstimator(TableEstimator):
     _kind = "linear"
+    alpha: float | str
     warm_start: bool
     early_stopping: bool
 
@@ -85,10 +86,11 @@ class LinearEstimator(TableEstimator):
             check_number("alpha", alpha, at_least=0)
         dataset, recipe = self._dataset(X, y, sample_weight, offset), self._recipe()
         source, goal = prepared(dataset, recipe)
-        copies = []
+        copies, parameters = [], recipe.parameters()
         for fit in fit_path(source, dataset.encoder.layout, goal, recipe.settings, alphas):
-            twin = copy.copy(self).set_params(alpha=fit.facts["alpha"])
-            model = Model(dataset.encoder, dataset.target, fit, twin._recipe().parameters(), source.threads)
+            twin, own = copy.copy(self), {"alpha": fit.facts["alpha"]}
+            twin.alpha = own["alpha"]
+            model = Model(dataset.encoder, dataset.target, fit, parameters | own, source.threads)
             copies.append(twin._adopt(model, X))
         return copies
 

@@ -14,7 +14,7 @@ import numpy as np
 from downslope.data.blocks import Block
 from downslope.data.layout import Layout
 from downslope.data.sources import MemorySource
-from downslope.linear.epochs.dealing import has_zeros
+from downslope.linear.epochs.dealing import FEW_CELLS, has_zeros
 from downslope.linear.epochs.fitting import fit_epochs
 from downslope.linear.epochs.named import NamedSteps, Recipe, Stopping
 from downslope.linear.epochs.planning import PATIENCE
@@ -173,24 +173,24 @@ class Trainer:
         threads: int,
         after_epoch: AfterEpoch,
     ) -> Fit:
-        source, settings = MemorySource(block.cut(layout.width), threads), self._settings(after_epoch)
+        watched = self.given["verbose"] or block.rows.cells > FEW_CELLS  # a small fit needs no stopping
+        source = MemorySource(block.cut(layout.width), threads)
+        settings = self._settings((lambda now: after_epoch(now.number, now.loss)) if watched else None)
         model = None if start is None else plain_model(layout, start[None])
         if not self._by_epochs:
             return fit_linear(source, layout, self.goal, settings, seed, start=model)
         with single_threaded_blas():
-            problem = Problem(source, layout, self.goal, measure(source, layout), settings.fit_intercept)
+            scaling = measure(source, layout, settings.standardize)
+            problem = Problem(source, layout, self.goal, scaling, settings.fit_intercept)
             if self.given["loss"] == "perceptron":
                 problem = problem.with_loss(self.loss)
             checked = None if validation is None else problem.over(MemorySource(validation.cut(), threads))
             return fit_epochs(problem, settings, self.alpha, seed, model, checked, block)
 
-    def _settings(self, after_epoch: AfterEpoch) -> LinearSettings:
+    def _settings(self, callback: Callable[[Any], bool] | None) -> LinearSettings:
         given = self.given
         chosen: dict[str, Any] = {"alpha": self.alpha, "l1_ratio": self.l1_ratio, "standardize": False}
-        chosen |= {
-            "fit_intercept": given["fit_intercept"],
-            "callback": lambda now: after_epoch(now.number, now.loss),
-        }
+        chosen |= {"fit_intercept": given["fit_intercept"], "callback": callback}
         if not self._by_epochs:
             return LinearSettings(**chosen, tol=given["tol"] if 0 < given["tol"] < TIGHT else "auto")
         chosen |= {name: given[name] for name in ("shuffle", "early_stopping")}

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from downslope.data import splits
+from downslope.linear import short
 from downslope.linear.curvature import usual_head
 from downslope.linear.optimum import Solver, constant_point
 from downslope.linear.problem import Problem, slope_energy
@@ -30,9 +31,13 @@ def choose_alpha(solver: Solver, penalty_at: PenaltyAt, seed: int) -> float:
         return 0.0
     outside = problem.free & ~usual_head(problem)
     outside[problem.dense : int(problem.axes.starts[-1])] = False  # a diagonal describes levels well
-    tall = 2 * np.count_nonzero(problem.free) < problem.rows and not outside.any()
+    rows_needed = (1.25 if problem.is_quadratic else 2) * np.count_nonzero(problem.free)
+    tall = rows_needed < problem.rows and not outside.any()
     if tall and not unit.has_l1 and not problem.is_piecewise:
         return _by_evidence(solver, penalty_at)
+    plain = problem.is_quadratic and not unit.has_l1 and problem.layout.width == problem.dense
+    if plain and problem.source.in_memory and 2 < problem.rows <= min(short.MOST_ROWS, rows_needed):
+        return _by_leaving_one_out(solver, unit)
     return _by_validation(problem, penalty_at, seed)
 
 
@@ -85,6 +90,25 @@ def _dispersion(solver: Solver) -> float:
         solver.newton.point, lambda block, found: (slope_energy(block, found), float(found.curvatures.sum()))
     )
     return float(energy / max(curvature, 1e-300))
+
+
+def _by_leaving_one_out(solver: Solver, unit: Penalty) -> float:
+    """For ridge on few rows, one spectrum gives each row's miss when it is left out, at any alpha."""
+    problem, ridge = solver.problem, unit.l2[:-1]
+    curvature = solver.newton.steering.short_at(solver.point)
+    overlaps = curvature.overlaps(np.divide(1, ridge, out=np.zeros_like(ridge), where=ridge > 0))
+    scale, roots = np.trace(overlaps), curvature.roots
+    if problem.fit_intercept:  # it acts as a column with next to no ridge
+        overlaps += 1e4 * scale * np.outer(roots, roots)
+    spectrum, directions = np.linalg.eigh(overlaps)
+    spectrum[-1] *= np.inf if problem.fit_intercept else 1
+    misses = problem.total(constant_point(problem), lambda block, found: [found.slopes[0, block.weights > 0]])
+    along = (np.concatenate(misses) / roots) @ directions
+    alphas = _rounded(scale) * 10 ** (np.arange(2 * GRID, -8 * GRID, -1) / GRID)
+    left = 1 / (np.maximum(spectrum, 0)[:, None] + alphas)
+    left_out = directions @ (along[:, None] * left) / (directions**2 @ left)
+    losses = np.square(left_out / (np.abs(along).max() or 1)).sum(axis=0)
+    return _rounded(alphas[np.argmax(losses <= (1 + ROUGH) * losses.min())])  # of equals, the strongest
 
 
 def _by_validation(problem: Problem, penalty_at: PenaltyAt, seed: int) -> float:

@@ -27,7 +27,7 @@ def sample_size(problem: Problem, members: int) -> int:
     matrix_work = per_row**2 / 4 + 2 * others * (per_row / 2 + others) + 8 * problem.cells_per_row + 100
     pass_work = problem.shape[0] * (problem.cells_per_row + 2 * others + 16)
     affordable = (problem.rows * pass_work + SAMPLING_WORK) / matrix_work
-    return int(min(max(affordable, 16 * coefficients, 1000), 400 * coefficients + 20_000))
+    return int(min(max(affordable, 16 * members, 6 * coefficients, 1000), 400 * coefficients + 20_000))
 
 
 def usual_head(problem: Problem) -> np.ndarray:

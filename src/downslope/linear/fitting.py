@@ -64,6 +64,8 @@ def fit_path(
             alphas = list(
                 strongest_alpha(descent.problem, descent.penalty(1.0)) * np.geomspace(1, span, alphas)
             )
+        if descent.problem.is_quadratic:  # exact curvature would spare every alpha its passes
+            descent.solver.newton.steering.effort = 4 * len(alphas)
         return [descent.fit(alpha, seed=0) for alpha in alphas]
 
 
@@ -80,7 +82,7 @@ class _Descent:
         validation: Source[Block] | None = None,
     ) -> None:
         self.settings, self.history = settings, Trail(settings)
-        scaling = measure(source, layout)
+        scaling = measure(source, layout, settings.standardize)
         if goal.name == "huber" and math.isnan(goal.shape.delta):
             pilot = Problem(source, layout, Goal("absolute_error"), scaling, settings.fit_intercept)
             goal = goal._replace(shape=goal.shape._replace(delta=_huber_delta(pilot)))

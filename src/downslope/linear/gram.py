@@ -6,13 +6,12 @@ import numpy as np
 
 from downslope.linear.kernels import Axes
 from downslope.parts.rows import Rows
-from downslope.runtime.compiling import jitable, lean_kernel
+from downslope.runtime.compiling import lean_kernel
 from downslope.runtime.intrinsics import prefetch
 from downslope.runtime.lanes import LANES, load, splat, store, unless_missing
 
 U = np.uint64
-TILE_ROWS = 64
-PANEL = 2 * LANES
+TILE_CELLS = 1 << 15  # BLAS then finds a tile in the cache
 
 
 class Head(NamedTuple):
@@ -40,16 +39,18 @@ def gram(rows: Rows, axes: Axes, head: Head, factors: np.ndarray) -> np.ndarray:
     """
     outputs, members, solid = len(factors), len(head.members), len(head.dense) + 1
     lead = outputs * solid
-    padded = -(-lead // PANEL) * PANEL
-    tile, corner = (
-        _aligned(TILE_ROWS + 1, padded + LANES),
-        _aligned(padded, padded),
-    )  # the pad avoids cache conflicts
+    picks = np.flatnonzero(factors[0] if outputs == 1 else factors.any(axis=0))
+    height = max(min(max(TILE_CELLS // lead, 2 * lead), len(picks)), 1)
+    tile, products = np.empty((height + 1, lead + LANES)), np.zeros((lead, lead))
     strips = np.zeros((members - solid, outputs, outputs * members))
     places, amounts = np.empty(outputs * members, U), np.empty(outputs * members)
-    picks = np.flatnonzero(factors[0] if outputs == 1 else factors.any(axis=0))
-    _add_products(rows, picks, axes, head, factors, tile, corner, places, amounts, strips)
-    corner = corner[:lead, :lead].reshape(outputs, solid, outputs, solid)
+    for start in range(0, len(picks), height):
+        some = picks[start : start + height]
+        _expand(rows.numbers, some, axes.centre, head, factors, tile)
+        products += tile[: len(some), :lead].T @ tile[: len(some), :lead]
+        if len(strips):
+            _scatter(rows, some, axes, head, factors, tile, places, amounts, strips)
+    corner = products.reshape(outputs, solid, outputs, solid)
     if members == solid:
         return corner
     matrix = np.zeros((outputs, members, outputs, members))
@@ -63,71 +64,7 @@ def gram(rows: Rows, axes: Axes, head: Head, factors: np.ndarray) -> np.ndarray:
     return matrix
 
 
-def _aligned(rows: int, columns: int) -> np.ndarray:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    spare = np.zeros(rows * columns + LANES)
-    start = -spare.__array_interface__["data"][0] // 8 % LANES
-    return spare[start : start + rows * columns].reshape(rows, columns)
-
-
 @lean_kernel
-def _add_products(
-    rows: Rows,
-    picks: np.ndarray,
-    axes: Axes,
-    head: Head,
-    factors: np.ndarray,
-    tile: np.ndarray,
-    corner: np.ndarray,
-    places: np.ndarray,
-    amounts: np.ndarray,
-    strips: np.ndarray,
-) -> None:
-    lead = len(factors) * (len(head.dense) + 1)
-    for start in range(0, len(picks), TILE_ROWS):
-        some = picks[start : start + TILE_ROWS]
-        _expand(rows.numbers, some, axes.centre, head, factors, tile)
-        _add_upper(tile, len(some), lead, corner)
-        if len(strips):
-            _scatter(rows, some, axes, head, factors, tile, places, amounts, strips)
-    for first in range(0, lead, PANEL):  # mirror a panel at a time, which stays in the cache
-        for b in range(first, lead):
-            for a in range(first, min(first + PANEL, b)):
-                corner[U(b), U(a)] = corner[U(a), U(b)]
-
-
-@jitable
-def _add_upper(tile: np.ndarray, count: int, lead: int, corner: np.ndarray) -> None:
-    """The upper triangle of `tile.T @ tile`, in patches of 4 by 16 that stay in registers.
-
-    Unlike BLAS, it works on a tile that is still in the cache, and its bits do not vary with the library.
-    """
-    stride, size = tile.shape[1], len(corner)
-    for b in range(0, lead, PANEL):
-        for a in range(0, min(b + PANEL, lead), 4):
-            left0 = left1 = left2 = left3 = right0 = right1 = right2 = right3 = splat(0.0)
-            for i in range(count):
-                left, right = load(tile, i * stride + b, LANES), load(tile, i * stride + b + LANES, LANES)
-                z0, z1 = splat(tile[U(i), U(a)]), splat(tile[U(i), U(a + 1)])
-                z2, z3 = splat(tile[U(i), U(a + 2)]), splat(tile[U(i), U(a + 3)])
-                left0, right0, left1, right1 = (
-                    left0 + z0 * left,
-                    right0 + z0 * right,
-                    left1 + z1 * left,
-                    right1 + z1 * right,
-                )
-                left2, right2, left3, right3 = (
-                    left2 + z2 * left,
-                    right2 + z2 * right,
-                    left3 + z3 * left,
-                    right3 + z3 * right,
-                )
-            for place, lanes in enumerate((left0, right0, left1, right1, left2, right2, left3, right3)):
-                at = (a + place // 2) * size + b + place % 2 * LANES
-                store(corner, at, LANES, load(corner, at, LANES) + lanes)
-
-
-@jitable
 def _expand(
     numbers: np.ndarray,
     picks: np.ndarray,
@@ -138,17 +75,18 @@ def _expand(
 ) -> None:
     """Write the dense part of z for each picked row. The tile's last row is scratch space."""
     count, columns, stride = len(head.dense), numbers.shape[1], tile.shape[1]
+    scratch = len(tile) - 1
     for position in range(len(picks)):
         i, upcoming = picks[position], picks[min(position + 1, len(picks) - 1)] * columns
         for j in range(count if count < columns else 0):
             column = head.dense[j]
             prefetch(numbers, upcoming + np.intp(column))
-            tile[TILE_ROWS, j] = numbers[U(i), column] - centre[column]
+            tile[scratch, j] = numbers[U(i), column] - centre[column]
         for k in range(len(factors)):
             factor, first = factors[k, U(i)], position * stride + k * (count + 1)
             for j in range(0, count, LANES):  # whole stores are faster, and the next k overwrites the excess
                 if count < columns:
-                    x = load(tile, TILE_ROWS * stride + j, count - j)
+                    x = load(tile, scratch * stride + j, count - j)
                 else:
                     x = load(numbers, i * columns + j, count - j) - load(centre, j, count - j)
                 store(
@@ -160,7 +98,7 @@ def _expand(
             tile[position, U(k * (count + 1) + count)] = factor
 
 
-@jitable
+@lean_kernel
 def _scatter(
     rows: Rows,
     picks: np.ndarray,

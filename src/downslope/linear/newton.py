@@ -59,6 +59,8 @@ class Newton:
             promise, ratio = proposal.promise, proposal.promise / last_promise
             gap, leap = self._gap(objectives, promise, ratio if trusted else 1.0)
             gap = min(gap + proposal.beyond, max(objective, 0.0)) / scale  # no objective is below zero
+            if gap <= tolerance < objective / scale and objective > vanished and steering.release():
+                continue
             if gap <= tolerance or objective <= vanished:
                 point = proposal.applied(self.point, 1.0) if leap else self.point
                 return Solution(point, objective - leap * promise / 2, gap, True)
@@ -101,8 +103,7 @@ class Newton:
             if near and self.problem.is_quadratic and self.steering.curvature.exact:
                 return 1e-3 * promise, True
             leap = near and ratio < 0.05  # the last steps kept their promises, each far smaller than before
-            braked = self.steering.damping > 1e-4  # which shrinks the promise along with the step
-            return promise * (4 * ratio if leap else 30 if braked else 1), leap
+            return promise * (4 * ratio if leap else 1), leap
         if self.steering.curvature.short:
             return 10 * promise, False
         # A diagonal misses slow directions, so also extrapolate the recent gains.
@@ -114,12 +115,23 @@ class Newton:
         ahead = recent * recent / max(earlier - recent, 0.1 * recent, 1e-300)
         return 20 * min(max(promise, ahead), 1e4 * promise), False
 
+    def _evaluate(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+        """Exact curvature tells all about squared error with no pass, unless rounding could show."""
+        problem, curvature = self.problem, self.steering.curvature
+        if problem.is_quadratic and curvature.exact and problem.scaling.cells > SKETCH_CELLS:
+            move, change = (point - self.point)[0], np.zeros_like(self.gradient)
+            change[0, curvature.members] = curvature.matrix @ move[curvature.members]
+            loss = self.loss + float(move @ (self.gradient + change / 2)[0])
+            if len(move) * (move @ move) < 1e5 * loss:
+                return loss, self.gradient + change
+        return problem.evaluate(point)
+
     def _search(self, proposal: Proposal, penalty: Penalty, objectives: list[float]) -> float:
         """Move along the step far enough to gain, and return the length: 0 if no length gains."""
         length, objective = 1.0, objectives[-1]
         for _ in range(LINE_SEARCH_TRIALS if proposal.promise > 0 else 0):
             point, expected = proposal.applied(self.point, length), length * proposal.promise
-            loss, gradient = self.problem.evaluate(point)
+            loss, gradient = self._evaluate(point)
             reached = loss + penalty.value(point)
             if reached < objective and reached <= objective - 1e-4 * expected:
                 self.steering.learn(point - self.point, gradient - self.gradient)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from downslope.linear import dual
+from downslope.linear import dual, interior
 from downslope.linear.newton import Newton, OnStep, Solution
 from downslope.linear.problem import Problem, derivatives, slope_energy
 from downslope.parts.penalties import Penalty
@@ -34,8 +34,12 @@ class Solver:
 
     def minimise(self, penalty: Penalty, tolerance: float, most_steps: int) -> Solution:
         """`most_steps` counts from the solver's first step."""
-        problem = self.problem
-        corners = _has_corners(problem) and problem.scaling.cells >= TINY_CELLS  # else Newton is as quick
+        problem, corners = self.problem, _has_corners(self.problem)
+        if corners and most_steps - self.steps >= interior.MOST_STEPS and interior.suits(problem, penalty):
+            solution = interior.minimise(problem, penalty, constant_point(problem), tolerance, self.on_step)
+            if solution.converged:
+                self.newton.restart(self.newton.problem, solution.point)
+                return solution
         if problem.layout.sparse and self.try_dual and dual.suits(problem, penalty, corners):
             patience = min(most_steps - self.steps, DUAL_PATIENCE * (20 if corners else 1))
             solution = dual.minimise(problem, penalty, tolerance, patience, self.on_step)

@@ -21,18 +21,34 @@ class ShortCurvature:
 
     def __init__(self, problem: Problem, point: np.ndarray) -> None:
         def present(block: Block, found: Derivatives) -> tuple[list[np.ndarray], list[np.ndarray]]:
-            kept = block.weights > 0
+            kept = slice(None) if block.weights.all() else block.weights > 0
             return [block.rows.numbers[kept]], [found.curvatures.mean(axis=0)[kept]]
 
-        numbers, curvatures = map(np.concatenate, problem.total_of_curvature(point, present))
-        rows = np.nan_to_num(numbers - problem.axes.centre, copy=False) * problem.to_raw[: problem.dense]
+        numbers, pieces = problem.total_of_curvature(point, present)
+        rows, curvatures = np.concatenate(numbers, dtype=np.float64), np.concatenate(pieces)
+        rows -= problem.axes.centre
+        rows *= problem.to_raw[: problem.dense]
+        if np.isnan(sums := curvatures @ rows).any():
+            sums = curvatures @ np.nan_to_num(rows, copy=False)
         self.mean, self.fit_intercept = curvatures.sum() / problem.weight + 1e-300, problem.fit_intercept
-        self.centre = curvatures @ rows / (self.mean * problem.weight) * problem.fit_intercept
-        self.rows = (rows - self.centre) * np.sqrt(curvatures / problem.weight)[:, None]
+        self.centre = sums / (self.mean * problem.weight) * problem.fit_intercept
+        self.roots = np.sqrt(curvatures / problem.weight)
+        rows -= self.centre
+        rows *= self.roots[:, None]
+        self.rows, self._pattern = rows, np.zeros(problem.dense)
+        self._moves = problem.free[: problem.dense]
+
+    def overlaps(self, inverse_ridge: np.ndarray) -> np.ndarray:
+        """`Z @ diag(inverse_ridge) @ Z.T`. Along a path only the ridge's size changes, so this is kept."""
+        size = inverse_ridge.max(where=self._moves, initial=1e-300)
+        pattern = np.where(self._moves, inverse_ridge, 0) / size
+        if (np.abs(pattern - self._pattern) > 1e-9 * pattern).any() or not self._pattern.any():
+            self._pattern, self._overlaps = pattern, _overlaps(self.rows, pattern)
+        return self._overlaps * size
 
     def factorise(self, ridge: np.ndarray) -> None:
         self.inverse = 1 / np.maximum(ridge, LEAST_RIDGE * self.mean)
-        self.factor = _factor(self.rows, self.inverse)
+        self.factor = _factor(self.overlaps(self.inverse))
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         step = gradient * self.inverse
@@ -59,7 +75,7 @@ class ShortCurvature:
         new, cost = respond(effect)
         for _ in range(MOST_STEPS):
             miss, active = effect - self.rows @ (new - coef), new != 0
-            move = -cho_solve(_factor(self.rows[:, active], 1 / ridge[active]), miss)
+            move = -cho_solve(_factor(_overlaps(self.rows[:, active], 1 / ridge[active])), miss)
             for length in 0.25 ** np.arange(20):
                 new, reached = respond(effect + length * move)
                 if reached <= cost + 1e-4 * length * (miss @ move):
@@ -71,6 +87,11 @@ class ShortCurvature:
         return np.append(step, -gradient[-1] / self.mean * self.fit_intercept - self.centre @ step)
 
 
-def _factor(rows: np.ndarray, inverse_ridge: np.ndarray) -> tuple[np.ndarray, bool]:
-    scaled = rows * np.sqrt(inverse_ridge)
-    return cho_factor(scaled @ scaled.T + np.eye(len(scaled)))
+def _overlaps(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    scaled = rows if np.allclose(weights, 1, rtol=1e-9) else rows * np.sqrt(weights)
+    return scaled @ scaled.T
+
+
+def _factor(overlaps: np.ndarray) -> tuple[np.ndarray, bool]:
+    overlaps.flat[:: len(overlaps) + 1] += 1
+    return cho_factor(overlaps.T, overwrite_a=True)

@@ -37,6 +37,7 @@ class Steering:
         self.problem, self.stale, self.working_set = problem, True, False
         self.secants: deque[Secant] = deque(maxlen=10 if math.prod(problem.shape) < WIDE else 5)
         self.wants_short = False
+        self._short: short.ShortCurvature | None = None
         self.samples: dict[int, Problem] = {}
         self.damping, self.effort, self.age, self.factorised = 0.0, 1, 0, False
 
@@ -59,6 +60,12 @@ class Steering:
             self.samples = {stride: self.problem.thinned(wanted)}
         return self.samples[stride].with_loss(self.problem.loss)
 
+    def short_at(self, point: np.ndarray) -> short.ShortCurvature:
+        if self._short is None or not self.problem.is_quadratic:
+            self._short = short.ShortCurvature(self.problem, point)
+        self.wants_short = True
+        return self._short
+
     def propose(self, point: np.ndarray, gradient: np.ndarray, negligible: float) -> Proposal:
         """A gain below `negligible` is not worth a larger working set."""
         if self.stale or self._beyond(point, gradient) > negligible:
@@ -80,6 +87,13 @@ class Steering:
             step = self.problem.balanced(point + step) - point
         return Proposal(step, max(-float(np.vdot(steepest, step)), 0.0))
 
+    def release(self) -> bool:
+        """Drop the damping, which shrinks a promise along with its step. Says whether there was any."""
+        if not (self.damping and self.sees_all):
+            return False
+        self.damping, self.stale, self.factorised = 0.0, self.stale or self.age > 0, False
+        return True
+
     def learn(self, move: np.ndarray, gradient_change: np.ndarray) -> None:
         gradient_change += self.penalty.l2 * move
         if (product := float(np.vdot(move, gradient_change))) > 0:
@@ -90,7 +104,8 @@ class Steering:
         problem, sampled = self.problem, self.curvature.sampled
         self.age += 1
         if problem.is_piecewise or not self.sees_all:
-            self.damping = min(max(4 * self.damping, 1e-3), 1) if length < 0.3 else self.damping / 4
+            least, easing = (1e-6, 10) if self.sees_all else (1e-3, 4)
+            self.damping = min(max(4 * self.damping, least), 1) if length < 0.3 else self.damping / easing
         if length == 0:
             self.secants.clear()
             self.stale, self.effort = True, 16 * self.effort
@@ -109,7 +124,8 @@ class Steering:
             far = objectives[-2] > 1.02 * objectives[-1] and not problem.is_quadratic
             slow = ratio > 0.15 and self.age >= (4 if sampled or problem.is_piecewise else 2)
             self.effort *= 4 if slow and sampled and not far else 1
-            self.stale = slow or (misjudged and far)
+            met_a_corner = problem.is_piecewise and not sampled and length < 1
+            self.stale = slow or (misjudged and far) or met_a_corner
 
     def _proximal_step(self, point: np.ndarray, gradient: np.ndarray) -> np.ndarray | None:
         curvature = self.curvature
@@ -134,7 +150,7 @@ class Steering:
         sample = self.sample(int(chosen.sum()) + 1)
         self.curvature = Curvature(self.problem, sample, point, chosen, tail=not self.working_set)
         if self.wants_short and not self.sees_all:
-            self.curvature.short = short.ShortCurvature(self.problem, point)
+            self.curvature.short = self.short_at(point)
         self.age, self.stale, self.factorised = 0, False, False
         if self.sees_all or self.wants_short:
             self.secants.clear()

@@ -38,9 +38,10 @@ def is_libsvm(path: str | Path | InputFile) -> bool:
     if len(head) == 1 << 16:
         head = head[: max(head.rfind(b"\n"), head.rfind(b" "))]
     lines = [line.partition(b"#")[0].strip() for line in head.removeprefix(b"\xef\xbb\xbf").splitlines()]
-    matches = [_LINE.fullmatch(line) for line in lines if line]
+    first = next(filter(None, lines), b"")
+    matches = [_LINE.fullmatch(line) for line in lines if line] if _LINE.fullmatch(first) else []
     # Dates with times ("2024-01-31 10:30") are shaped like a label and a pair.
-    if not matches or not matches[0] or re.match(rb"\d+[-.]\d+[-.]", matches[0][0]):
+    if not matches or re.match(rb"\d+[-.]\d+[-.]", first):
         return False
     return sum(map(bool, matches)) >= len(matches) / 2 and any(match and match[1] for match in matches)
 
