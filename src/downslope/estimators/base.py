@@ -25,7 +25,16 @@ class NotConverged(DownslopeWarning, ConvergenceWarning):
     """A fit stopped short of its optimum. Filters for scikit-learn's warning catch it too."""
 
 
-class TableEstimator(BaseEstimator):
+class Estimator(BaseEstimator):
+    @classmethod
+    def _get_param_names(cls) -> list[str]:
+        """scikit-learn reads the signature at each use, which is a fifth of a small fit."""
+        if "_parameter_names" not in vars(cls):
+            cls._parameter_names = super()._get_param_names()
+        return list(cls._parameter_names)
+
+
+class TableEstimator(Estimator):
     """A subclass names its `_kind`, lists its parameters in `__init__`, and calls `_fit` from `fit`."""
 
     _kind: ClassVar[str]

@@ -171,7 +171,8 @@ class SGDClassifier(ClassifierMixin, BaseSGD):
         return np.log(self.predict_proba(X))
 
     def _set_classes(self, labels: Any) -> None:
-        classes = unique_labels(labels)
+        whole = isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype.kind in "iub"
+        classes = np.unique(labels) if whole else unique_labels(labels)  # whose checks outlast a small fit
         if len(classes) < 2:
             raise DownslopeError(
                 f"The number of classes has to be greater than one; got {len(classes)} class."

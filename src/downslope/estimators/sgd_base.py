@@ -9,13 +9,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from downslope.estimators import sgd_inputs as inputs
-from downslope.estimators.base import NotConverged
+from downslope.estimators.base import Estimator, NotConverged
 from downslope.estimators.sgd_saving import as_model
 from downslope.estimators.sgd_solving import Outcome, Trainer
 from downslope.parts.schedules import SCHEDULES
@@ -29,7 +28,7 @@ AUTO = StrOptions({"auto"})
 FEW_CELLS = 1 << 16  # below which a second thread costs more than it saves
 
 
-class BaseSGD(BaseEstimator):
+class BaseSGD(Estimator):
     usual_schedule: ClassVar[str]  # for an `eta0` with no `learning_rate`
     passive_aggressive_loss: ClassVar[str]
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {

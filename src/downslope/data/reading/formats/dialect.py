@@ -14,6 +14,7 @@ _CANDIDATES = ",;\t|"
 _QUOTATION = re.compile(r'(?m)(^|\t)"[^"\t\n]+" *[^"\s]')
 _DOUBLED_QUOTE = re.compile(r'(?m)(^|\t)"[^"\t\n]*(""[^"\t\n]*){2,}"(\t|\r?$)')
 _SAMPLE_CHARACTERS = 1 << 14
+_PLAIN_LINES = 50
 _ALIGNED_NUMBERS = re.compile(r"\s*[-+.\de]+ {2,}[-+.\de]+ ")
 
 
@@ -161,6 +162,9 @@ def _sniffed(name: str, sample: str, separator: str | None) -> Dialect:
         sample = sample.replace("'", "")
     if not re.search(r"""\\["'][^,;\t|"'\r\n]""", sample):
         sample = sample.replace("\\", "")
+    if not re.search("[\"']", sample):  # each line is then a row, and a few evenly spread ones say as much
+        lines = re.findall(r".*\n|.+", sample)
+        sample = "".join(lines[:: len(lines) // _PLAIN_LINES + 1])
     found = Detector().detect(sample.replace("\0", ""), delimiters=separator or _CANDIDATES)
     if found is None:
         if separator is None and any(candidate in sample for candidate in _CANDIDATES):
