@@ -221,6 +221,13 @@ def test_frames_are_typed_like_files_but_labels_are_untouched():
         type_frame(pl.DataFrame({"n": ["soon"]}), expected, hints)
 
 
+def test_a_long_column_of_few_values_reads_like_a_short_one():
+    short = pl.DataFrame({"n": ["$1.5", "NA", "$2", None], "d": ["31/01/2024", None, "02/01/2024", ""]})
+    (typed, hints), (long, long_hints) = type_frame(short), type_frame(pl.concat([short] * 6000))
+    assert_frame_equal(long, pl.concat([typed] * 6000))
+    assert long_hints == hints
+
+
 def test_a_stray_word_in_a_frame_warns_once():
     with pytest.warns(DownslopeWarning, match='"soon"'):
         _, hints = type_frame(pl.DataFrame({"x": [*VARIED, "soon"]}))

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from typing import cast
 
 import polars as pl
 
@@ -14,6 +15,7 @@ from downslope.data.reading.options import Kind, ReadOptions
 from downslope.runtime.errors import DownslopeError, DownslopeWarning
 
 _PROBES = 16
+_LONG = 20_000  # rows, from which it pays to read each different cell once
 
 
 def type_frame(
@@ -35,18 +37,34 @@ def type_frame(
         cells = frame.get_column(name)
         if kind is None and _holds_words(cells):
             continue
-        column = TextColumn(Brief(name, options, kind, hint=Hint.of(hints, name)))
-        batch = Batch(cells, "", lambda row: f"row {row:,}", Habits())
-        column.observe(batch)
+        brief = Brief(name, options, kind, hint=Hint.of(hints, name))
+        column, batch = _observed(brief, cells)
         survey = column.meaning
         if survey is None or (kind is None and isinstance(survey, Booleans)):
             continue
         _check(name, survey, is_expected=kind is not None)
-        typed.append(column.convert(batch).alias(name))
+        values = column.convert(batch).alias(name)
+        typed.append(values if len(values) == len(cells) else cells.replace_strict(batch.cells, values))
         if name not in hints:
             choice = survey.choice(batch.file)
             learned[name] = Hint(column.strays(), None if choice is None else survey.conventions[choice])
     return (frame.with_columns(typed) if typed else frame), {**hints, **stored(learned)}
+
+
+def _observed(brief: Brief, cells: pl.Series) -> tuple[TextColumn, Batch]:
+    """The batch holds only the distinct cells if they are few and agree, so that counts decide nothing."""
+
+    def observe(some: pl.Series) -> tuple[TextColumn, Batch]:
+        column, batch = TextColumn(brief), Batch(some, "", lambda row: f"row {row:,}", Habits())
+        column.observe(batch)
+        return column, batch
+
+    if len(cells) >= _LONG and cast(int, cells.approx_n_unique()) < len(cells) / 4:
+        column, batch = observe(cells.unique(maintain_order=True))
+        survey = column.meaning
+        if survey and not survey.misfits and not all(survey.votes[""].counts) and not survey.open_doubt(""):
+            return column, batch
+    return observe(cells)
 
 
 def _holds_words(cells: pl.Series) -> bool:
