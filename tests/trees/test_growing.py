@@ -12,7 +12,7 @@ from downslope.parts.rows import Rows
 from downslope.runtime import progress
 from downslope.trees import boosting, growing
 from downslope.trees.boosting import fit_boosted
-from downslope.trees.gradients import SUM_BITS, fits, units
+from downslope.trees.gradients import curvature_bits_beside, fits, units
 from downslope.trees.settings import BoostSettings
 
 
@@ -38,14 +38,15 @@ class Forgetful(MemorySource):
         return super().total(work, merge)
 
 
-def test_rounds_match_boosting_with_scikit_learn_trees(rng):
-    X, weights = rng.integers(0, 30, (600, 3)).astype(float), rng.uniform(0.5, 2, 600)
-    y = np.sin(X[:, 0] / 4) * X[:, 1] + rng.normal(size=600)
-    expected = np.full(600, np.average(y, weights=weights))
+@pytest.mark.parametrize(("rows", "depth"), [(600, 4), (5000, 14)])  # the second has over 256 leaves
+def test_rounds_match_boosting_with_scikit_learn_trees(rng, rows, depth):
+    X, weights = rng.integers(0, 30, (rows, 3)).astype(float), rng.uniform(0.5, 2, rows)
+    y = np.sin(X[:, 0] / 4) * X[:, 1] + rng.normal(size=rows)
+    expected = np.full(rows, np.average(y, weights=weights))
     for _ in range(10):
-        tree = DecisionTreeRegressor(max_depth=4, min_samples_leaf=7).fit(X, y - expected, weights)
+        tree = DecisionTreeRegressor(max_depth=depth, min_samples_leaf=7).fit(X, y - expected, weights)
         expected += 0.3 * tree.predict(X)
-    settings = BoostSettings(10, 0.3, max_depth=4, min_samples_leaf=7, l2_regularization=0)
+    settings = BoostSettings(10, 0.3, max_depth=depth, min_samples_leaf=7, l2_regularization=0)
     source = MemorySource([Block.of(Rows.of(X), y, weights)])
     fit = fit_boosted(source, Layout.of_numbers(3), Goal("squared_error"), settings, 0)
     np.testing.assert_allclose(fit.predictor.scores(Rows.of(X))[:, 0], expected, atol=1e-8)
@@ -115,7 +116,7 @@ def test_rows_of_no_weight_shape_nothing(table, large, as_if_large):
 @pytest.mark.parametrize("rows", [10, 10**6, 10**9])
 @pytest.mark.parametrize("size", [1e-30, 1.0, 1e30])
 def test_units_leave_room_for_every_row(rows, size):
-    bits = SUM_BITS - rows.bit_length()
+    bits = curvature_bits_beside(rows.bit_length())
     per_unit = units(rows * size, bits)
     assert fits(rows * size, per_unit, bits)
     assert not fits(9 * rows * size, per_unit, bits)

@@ -7,10 +7,10 @@ import numpy as np
 from downslope.parts.rows import Rows
 from downslope.runtime.compiling import kernel
 from downslope.trees.features import Features, fill_features
+from downslope.trees.vectors import WORD
 
 U = np.uint64
-WORD = 4  # a row's bins are read four at a time
-RUN = 64
+BATCH = 64
 EVEN_SHARE = 0.2  # of the edges follow distance rather than rows, so that long tails get some too
 
 
@@ -91,13 +91,13 @@ def fill_bins(
     picks: np.ndarray,
     copies: np.ndarray,
     by_row: np.ndarray,
-    transposed: np.ndarray,
+    by_column: np.ndarray,
     first: int,
     values: np.ndarray,
 ) -> None:
-    """Bin the picked rows into positions from `first` on. `values` is room for each feature of `RUN` rows."""
-    for start in range(0, len(picks), RUN):
-        run = picks[start : start + RUN]
+    """Bin the picked rows into positions from `first` on. `values` has room for `BATCH` rows' features."""
+    for start in range(0, len(picks), BATCH):
+        run = picks[start : start + BATCH]
         fill_features(features, rows, run, copies[start:], values)
         for j in range(len(bins.features)):
             edges, feature = bins.edges[j], U(bins.features[j])
@@ -106,6 +106,4 @@ def fill_bins(
                 for half in (128, 64, 32, 16, 8, 4, 2, 1):  # no branch; NaN is above no edge
                     below += U(half) * U(edges[below + U(half - 1)] < value)
                 at = U(first + start + k)
-                by_row[at, j] = below
-                if len(transposed):
-                    transposed[U(j * len(by_row)) + at] = below
+                by_row[at, j] = by_column[j, at] = below

@@ -5,14 +5,15 @@ taken all at once, level by level. Only the smaller child is summed from rows: t
 histogram is its parent's less its sibling's.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from downslope.runtime.compiling import kernel
+from downslope.runtime.compiling import kernel, lean_kernel
 from downslope.runtime.intrinsics import scramble
 from downslope.trees.nodes import NODE, lean, signed
 from downslope.trees.splitting import SPROUT, Rules, Terms, find_split
+from downslope.trees.vectors import move_cells
 
 U = np.uint64
 NODES, WAITING, FREE = range(3)
@@ -34,13 +35,17 @@ class Growth(NamedTuple):
         waiting, free = np.empty((2, slots), np.int64)
         return cls(np.zeros(nodes, NODE), np.zeros(nodes, SPROUT), pool, waiting, free, np.zeros(3, np.int64))
 
+    def grown(self) -> np.ndarray:
+        """A copy of the tree so far. Bytes are copied faster than records."""
+        return self.nodes[: self.counts[NODES]].view(np.uint8).copy().view(NODE)
+
 
 @lean
 def _start_node(growth: Growth, rules: Rules, terms: Terms, at: int, slope: int, curvature: int) -> float:
     node, sprout = growth.nodes[at], growth.sprouts[at]
     sprout.slope, sprout.curvature, sprout.left_curvature = slope, curvature, 0
     value = min(max(-slope / ((curvature >> rules.count_bits) + terms.l2), sprout.low), sprout.high)
-    node.left, node.column, node.cut, node.missing_right, node.smaller, node.divided = at, 0, 255, 0, 0, 0
+    node.left, node.column, node.cut, node.missing_right, node.smaller = at, 0, 255, 0, 0
     node.rows, node.value, node.gain = curvature & ((1 << rules.count_bits) - 1), value * terms.to_value, 0
     return value
 
@@ -90,7 +95,7 @@ def plant(growth: Growth, rules: Rules, terms: Terms, key: np.uint64, sums: np.n
     for cell in range(0, sums.shape[1], 2):
         slope, curvature = slope + sums[0, cell], curvature + sums[0, cell + 1]
     at = signed(0)
-    _accumulate(rules.sizes, sums, growth.pool[0], growth.pool[0], np.bool_(True))
+    _accumulate(rules.sizes, sums, growth.pool[0], growth.pool[1])  # the second slot is free
     sums[0, 0] = sums[0, 1] = 0  # padding, if every feature is constant
     _start_node(growth, rules, terms, at, slope, curvature)
     find_split(growth.nodes[at], root, growth.pool[0], rules, terms)
@@ -98,17 +103,9 @@ def plant(growth: Growth, rules: Rules, terms: Terms, key: np.uint64, sums: np.n
 
 
 @lean
-def _accumulate(sizes: np.ndarray, sums: np.ndarray, out: np.ndarray, parent: np.ndarray, root: Any) -> None:
-    """Move `sums` into `out` as running totals, leaving zeros, and take those from the `parent`'s."""
+def _accumulate(sizes: np.ndarray, sums: np.ndarray, out: np.ndarray, parent: np.ndarray) -> None:
     for column in range(len(sizes)):
-        slope, curvature = 0, 0
-        for cell in range(sizes[column]):
-            slope, curvature = slope + sums[column, U(2 * cell)], curvature + sums[column, U(2 * cell + 1)]
-            out[column, U(2 * cell)], out[column, U(2 * cell + 1)] = slope, curvature
-        for half in range(2 * sizes[column]):
-            sums[column, half] = 0
-            if not root:
-                parent[column, half] -= out[column, half]
+        move_cells(sums, out, parent, column * sums.shape[1], sizes[column])
 
 
 @lean
@@ -119,7 +116,6 @@ def take_waiting(growth: Growth) -> int:
     counts[FREE] -= 1
     parent = growth.waiting[counts[WAITING]]
     node = growth.nodes[parent]
-    node.divided = 1
     growth.sprouts[node.left + node.smaller].slot = growth.free[counts[FREE]]
     growth.sprouts[node.left + 1 - node.smaller].slot = growth.sprouts[parent].slot
     return parent
@@ -131,13 +127,13 @@ def examine(growth: Growth, rules: Rules, terms: Terms, parent: int, sums: np.nd
     node, pool = growth.nodes[parent], growth.pool
     left = signed(node.left)
     smaller = pool[growth.sprouts[left + node.smaller].slot]
-    _accumulate(rules.sizes, sums, smaller, pool[growth.sprouts[parent].slot], np.bool_(False))
+    _accumulate(rules.sizes, sums, smaller, pool[growth.sprouts[parent].slot])
     for child in range(left, left + 2):
         sprout = growth.sprouts[child]
         find_split(growth.nodes[child], sprout, pool[sprout.slot], rules, terms)
 
 
-@kernel
+@lean_kernel
 def examine_all(
     growth: Growth, rules: Rules, terms: Terms, key: np.uint64, parents: np.ndarray, sums: np.ndarray
 ) -> None:

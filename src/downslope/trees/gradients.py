@@ -14,9 +14,11 @@ from downslope.parts.losses import Loss
 from downslope.runtime.compiling import kernel
 from downslope.runtime.intrinsics import scramble
 from downslope.trees.nodes import lean
+from downslope.trees.vectors import luck_of, small_whole, to_whole
 
 U = np.uint64
 SUM_BITS = 62
+CURVATURE_BITS = 50  # at most, so that a float holds any sum exactly
 RUN_CELLS = 1024  # slopes that are computed at a time
 LOSS, HELD_LOSS, WEIGHT, HELD_WEIGHT, SLOPES, CURVATURES, SUMS = range(7)
 # What stands in for curvature: nothing; that of the parabola with this slope and its low point at the
@@ -60,6 +62,10 @@ class Scale(NamedTuple):
         )
 
 
+def curvature_bits_beside(count_bits: int) -> int:
+    return min(SUM_BITS - count_bits, CURVATURE_BITS)
+
+
 def units(total: float, bits: int) -> float:
     """The power of two that brings `total` to between an eighth and a quarter of 2^bits."""
     return math.ldexp(1.0, min(bits - 2 - math.frexp(total)[1], 900))
@@ -91,19 +97,20 @@ def _to_pairs(
     """Sample rows and round their gradients. Returns the summed magnitudes of the two kinds."""
     slope_sum, curvature_sum = 0.0, 0.0
     for i in range(len(weights)):
-        slope, curvature, luck = slopes[i], curvatures[i], scramble(salt + keys[i])
+        slope, curvature, luck = slopes[i], curvatures[i], luck_of(keys[i], salt)
         chance = min(
             scale.chance + scale.chance_per_slope * abs(slope) + scale.chance_per_curvature * curvature, 1.0
         )
-        kept = np.int64(luck & U(0xFFFFFFFF)) * 2.0**-32 < chance
-        stands_for = (1 / chance if scale.guided else 1.0) if kept else 0.0
+        kept, rarity = luck < chance, 1 / chance
+        stands_for = (rarity if scale.guided else 1.0) if kept else 0.0
         slope, curvature = slope * stands_for, curvature * stands_for
         slope_sum, curvature_sum = slope_sum + abs(slope), curvature_sum + curvature
         # The count takes bits from the curvature, so that is rounded at random to stay right on average.
-        dither = np.int64(luck >> U(32)) * 2.0**-32
-        count = np.int64(stands_for * (weights[i] if scale.repeats else 1.0) + dither)
-        whole = np.int64(min(curvature * scale.per_curvature + dither, 2.0**SUM_BITS))
-        pairs[U(2 * i)] = np.int64(min(max(slope * scale.per_slope, -(2.0**SUM_BITS)), 2.0**SUM_BITS))
+        dither = (luck * rarity - 0.5) * 0.999_999 if kept else 0.0
+        count = small_whole(stands_for * (weights[i] if scale.repeats else 1.0) + dither)
+        whole = small_whole(curvature * scale.per_curvature + dither)
+        # Units that are too fine give nonsense here, which the sums reveal before it is used.
+        pairs[U(2 * i)] = to_whole(slope * scale.per_slope)
         pairs[U(2 * i + 1)] = (whole << scale.count_bits) + count
     return slope_sum, curvature_sum
 

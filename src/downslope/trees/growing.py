@@ -10,12 +10,11 @@ import numpy as np
 
 from downslope.data.blocks import Block
 from downslope.data.sources import Source
-from downslope.runtime.compiling import kernel
+from downslope.runtime.compiling import lean_kernel
 from downslope.runtime.errors import DownslopeError
 from downslope.runtime.threads import run_all
 from downslope.trees.binning import Bins
 from downslope.trees.branching import (
-    NODES,
     WAITING,
     Growth,
     branch,
@@ -36,11 +35,12 @@ from downslope.trees.gradients import (
     SUM_BITS,
     SUMS,
     Scale,
+    curvature_bits_beside,
     fits,
     measure,
     units,
 )
-from downslope.trees.histograms import Binned, add_grown_tree, add_tree, divide, fill_histogram, gather_root
+from downslope.trees.histograms import Binned, add_tree, divide, fill_histogram, gather_root
 from downslope.trees.nodes import NODE, signed
 from downslope.trees.opening import fit_opening
 from downslope.trees.problem import Problem, Roles, quantile_of
@@ -85,8 +85,8 @@ class Booster(ABC):
         directions = problem.directions(features)[bins.features]
         limits = style.max_depth, style.min_rows, self.count_bits, style.colsample
         # Empty bins cost less than the loose ends of a vector loop.
-        sizes = np.where(bins.sizes > 20, -(-bins.sizes // 32) * 32, bins.sizes)
-        self.rules = Rules(sizes, directions, bool(directions.any()), *limits, style.random_cuts)
+        sizes = np.where(bins.sizes > 4, -(-bins.sizes // 8) * 8, bins.sizes)
+        self.rules = Rules.of(sizes, directions, *limits, style.random_cuts)
         # An odd number of cache lines to a column, or all the columns' low bins would share cache sets.
         self.histogram = bins.padded_width, (-(-int(sizes.max(initial=1)) // 4) | 1) * 8
         self.trees: list[np.ndarray] = []
@@ -129,7 +129,7 @@ class Booster(ABC):
 
     def _refresh(self, plant_next: bool) -> None:
         """Last round's units nearly always suit this round's gradients, which saves a pass over them."""
-        style, problem, curvature_bits = self.style, self.problem, SUM_BITS - self.count_bits
+        style, problem, curvature_bits = self.style, self.problem, curvature_bits_beside(self.count_bits)
         key = (self.recipe.roles.seed % 2**30 << 32) + problem.first_round * self.outputs + len(self.trees)
         guessing, cells = not self.losses, problem.rows * self.outputs
         means = self._means
@@ -210,13 +210,14 @@ class LocalBooster(Booster):
         return sums.tolist()[0]
 
     def _grow(self, output: int, key: np.uint64) -> np.ndarray:
-        (rows, answers, _), final = self.shard, self.stand_in != FLAT
-        nodes = _grow_tree(rows, self.growth, self.rules, self.terms, output, key, self.sums, final)
-        if not final:
+        rows, answers, _ = self.shard
+        _grow_tree(rows, self.growth, self.rules, self.terms, output, key, self.sums)
+        nodes = self.growth.grown()
+        if self.stand_in == FLAT:
             self._set_quantiles(
                 nodes, count_misses(rows, answers.targets, nodes, self.problem.spread, self.count_bits)
             )
-            add_tree(rows, nodes, output, True)
+        add_tree(rows, nodes, output)
         return nodes
 
 
@@ -241,7 +242,7 @@ class SpreadBooster(Booster):
         while True:
             self._examine(key, parents, np.asarray(sums))
             parents = next_level(growth, self.rules, self.terms, parents, self.level)
-            nodes = growth.nodes[: growth.counts[NODES]]
+            nodes = growth.grown()
             if not len(parents):
                 break
             divided = np.concatenate([divided, parents])
@@ -249,7 +250,7 @@ class SpreadBooster(Booster):
         if self.stand_in == FLAT:
             job = self._job(0, False, 0, nodes)._replace(spread=self.problem.spread)
             self._set_quantiles(nodes, np.asarray(self._ask(self.shards, job).histograms))
-        return nodes.copy()
+        return nodes
 
     def _examine(self, key: np.uint64, parents: np.ndarray, sums: np.ndarray) -> None:
         parts = max(1, min(self.shards.threads, len(parents), sums.size // SHARED_CELLS))
@@ -261,7 +262,7 @@ class SpreadBooster(Booster):
         run_all(examine_part, range(parts), parts)
 
 
-@kernel
+@lean_kernel
 def _grow_tree(
     rows: Binned,
     growth: Growth,
@@ -270,9 +271,7 @@ def _grow_tree(
     output: int,
     key: np.uint64,
     sums: np.ndarray,
-    add: bool,
-) -> np.ndarray:
-    """Grow a tree and, if its values are final, `add` it to the scores."""
+) -> None:
     gather_root(rows, output)
     fill_histogram(rows, output, signed(0), sums)
     plant(growth, rules, terms, key, sums)
@@ -284,10 +283,6 @@ def _grow_tree(
         examine(growth, rules, terms, parent, sums)
         for child in range(left, left + 2):
             branch(growth, rules, terms, child)
-    nodes = growth.nodes[: growth.counts[NODES]].copy()
-    if add:
-        add_grown_tree(rows, nodes, output)
-    return nodes
 
 
 def _merged(total: Report, more: Report) -> Report:

@@ -16,7 +16,6 @@ NODE = np.dtype(
         ("cut", "u1"),  # the last bin that goes left
         ("missing_right", "u1"),
         ("smaller", "u1"),  # 1 if the right child has fewer rows
-        ("divided", "u1"),  # 1 once its rows are sorted into its children
         ("rows", "f4"),
         ("value", "f8"),
         ("gain", "f8"),

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from downslope.runtime.compiling import kernel
-from downslope.trees.histograms import TOGETHER, Binned, reach
+from downslope.trees.histograms import RUN, Binned, reach
 
 U = np.uint64
 OCTAVES = 40  # on each side of the bin for a miss of exactly zero
@@ -23,15 +23,16 @@ def count_misses(
 ) -> np.ndarray:
     """The weight in each leaf and bin. A row's curvature is its weight here."""
     counts, pairs = np.zeros((len(nodes), MISS_BINS), np.int64), rows.pairs[0]
-    for start in range(0, len(pairs) // 2, TOGETHER):
-        count = min(TOGETHER, len(pairs) // 2 - start)
-        reach(rows, nodes, start, count)
+    leaves, room = np.empty(RUN, np.uint32), np.empty((2, RUN), np.uint8)
+    for start in range(0, len(pairs) // 2, RUN):
+        count = min(RUN, len(pairs) // 2 - start)
+        reach(rows, nodes, start, leaves[:count], room)
         for k in range(count):
-            i = U(rows.order[start + k])
+            i = U(start + k)
             miss = targets[i] - rows.scores[0, i]
             twos = (np.float64(abs(miss) / spread).view(np.int64) >> 52) - 1023
             octave = min(max(twos + BELOW_SPREAD + 1, 1), OCTAVES)
-            counts[rows.spare[k], OCTAVES + octave * ((miss > 0) - (miss < 0))] += (
+            counts[leaves[k], OCTAVES + octave * ((miss > 0) - (miss < 0))] += (
                 pairs[i + i + U(1)] >> count_bits
             )
     return counts

@@ -12,16 +12,16 @@ import numpy as np
 
 from downslope.data.blocks import Block
 from downslope.parts.losses import Loss
-from downslope.trees.binning import RUN, Bins, fill_bins
+from downslope.trees.binning import BATCH, Bins, fill_bins
 from downslope.trees.features import Features
 from downslope.trees.gradients import SUMS, Answers, Scale, measure
-from downslope.trees.histograms import TOGETHER, Binned, add_tree, sum_nodes
+from downslope.trees.histograms import AHEAD, RUN, Binned, add_tree, sum_nodes
 from downslope.trees.nodes import NODE
 from downslope.trees.problem import Problem, Roles
 from downslope.trees.quantiles import count_misses
+from downslope.trees.vectors import SWEEP
 
 ADDED, MEASURED, PLANTED, DIVIDED = range(4)
-NARROW, MANY_ROWS = 32, 500_000  # bins so close together, in so many rows, are not worth a second copy
 NO_NODES, NO_PARENTS = np.empty(0, NODE), np.empty(0, np.int64)
 
 
@@ -46,7 +46,7 @@ class Recipe(NamedTuple):
         stops = np.cumsum(sizes.T).reshape(2, -1).T
         runs = np.ascontiguousarray(np.stack([stops - sizes, stops], axis=2))
         shard = self._empty(int(stops[-1, 0]), int(stops[-1, 1]), runs)
-        rows, answers, values = shard.rows, shard.answers, np.empty((self.features.width, RUN))
+        rows, answers, values = shard.rows, shard.answers, np.empty((self.features.width, BATCH))
         for block, pair, spans in zip(blocks, picks, runs.tolist(), strict=True):
             scores = self.problem.first_scores(block)
             for held, (chosen, (start, stop)) in enumerate(zip(pair, spans, strict=True)):
@@ -56,34 +56,21 @@ class Recipe(NamedTuple):
                     answers.keys[run] = chosen + block.first_row
                     if (self.features.lookups["copies"] > 1).any():
                         copies = self.roles.copies(block)[index]
-                arrays = (
-                    block.rows,
-                    chosen,
-                    copies,
-                    rows.by_row,
-                    rows.bins[: None if rows.row_step == 1 else 0],
-                )
+                arrays = block.rows, chosen, copies, rows.by_row, rows.by_column
                 fill_bins(self.features, self.bins, *arrays, start, values)
                 rows.scores[:, run], answers.targets[run] = scores[:, index], block.targets[index]
                 answers.weights[run] = self.problem.scaled(block.weights[index])
         return shard
 
     def _empty(self, training: int, total: int, runs: np.ndarray) -> Shard:
-        outputs = self.problem.goal.outputs
-        by_row = np.zeros((total, self.bins.padded_width), np.uint8)
-        if by_row.shape[1] <= NARROW and self.problem.rows > MANY_ROWS:
-            bins, column_step, row_step = by_row.reshape(-1), 1, by_row.shape[1]
-        else:
-            bins, column_step, row_step = np.zeros(by_row.size, np.uint8), total, 1
+        outputs, width = self.problem.goal.outputs, self.bins.padded_width
         rows = Binned(
-            by_row,
-            bins,
-            column_step,
-            row_step,
+            np.zeros((total, width), np.uint8),
+            np.zeros((max(len(self.bins.sizes), 1), -(-total // SWEEP) * SWEEP), np.uint8),
             np.empty((outputs, total)),
             np.empty((outputs, 2 * training), np.int64),
-            np.arange(total, dtype=np.uint32),
-            np.empty(max(training, TOGETHER), np.uint32),
+            np.zeros(training + AHEAD, np.uint32),
+            np.empty(max(training, RUN), np.uint32),
             np.zeros((self.most_nodes, 2), np.int64),
         )
         answers = Answers(np.empty(total), np.empty(total), np.empty(training, np.uint32), runs)
@@ -136,7 +123,5 @@ class Job(NamedTuple):
     def _add_trees(self, shard: Shard, stop: int) -> None:
         clock = shard.clock
         for number in range(clock[ADDED], stop):
-            tree = self.trees[number - self.finished]
-            grown_here = clock[PLANTED] == number and clock[DIVIDED] == np.count_nonzero(tree["divided"])
-            add_tree(shard.rows, tree, number % len(shard.rows.scores), bool(grown_here))
+            add_tree(shard.rows, self.trees[number - self.finished], number % len(shard.rows.scores))
             clock[ADDED] = number + 1

@@ -10,6 +10,7 @@ import numpy as np
 
 from downslope.runtime.intrinsics import scramble
 from downslope.trees.nodes import lean, signed
+from downslope.trees.vectors import small_float, to_float
 
 U = np.uint64
 CUT_BITS = (1 << 20) - 1  # a gain's last bits give way to the cut, so that near ties go to the first
@@ -41,8 +42,26 @@ class Rules(NamedTuple):
     max_depth: int
     min_rows: int
     count_bits: int
-    colsample: float
+    tried: int  # columns, at each node
+    strides: np.ndarray  # steps that visit every column before they return to the first
     random_cuts: bool  # try one random cut of each column, not all of them
+
+    @classmethod
+    def of(
+        cls,
+        sizes: np.ndarray,
+        directions: np.ndarray,
+        max_depth: int,
+        min_rows: int,
+        count_bits: int,
+        colsample: float,
+        random_cuts: bool,
+    ) -> "Rules":
+        columns = len(sizes)
+        tried = min(max(round(colsample * columns), 1), columns)
+        strides = np.flatnonzero(np.gcd(np.arange(columns + 1), max(columns, 1)) == 1)
+        limits = max_depth, min_rows, count_bits, tried, strides
+        return cls(sizes, directions, bool(directions.any()), *limits, random_cuts)
 
 
 class Terms(NamedTuple):
@@ -78,12 +97,16 @@ def _best_cut(cells: np.ndarray, first: int, stop: int, missing_right: int, node
     l2, bits, min_rows, direction, constrained = rules
     moved_slope, moved = cells[0] * missing_right, cells[1] * missing_right
     mask, best = (1 << bits) - 1, 0
+    pull, mass, most_rows = (
+        to_float(slope),
+        small_float(curvature >> bits) + l2,
+        (curvature & mask) - min_rows,
+    )
     for cut in range(first, stop):
-        left_slope, left = cells[U(2 * cut)] - moved_slope, cells[U(2 * cut + 1)] - moved
-        right = curvature - left
-        pull_left, pull_right = float(left_slope), float(slope - left_slope)
-        mass_left, mass_right = (left >> bits) + l2, (right >> bits) + l2
-        allowed = min(left & mask, right & mask) >= min_rows
+        left = cells[U(2 * cut + 1)] - moved
+        pull_left, own = to_float(cells[U(2 * cut)] - moved_slope), small_float(U(left) >> U(bits))
+        pull_right, mass_left, mass_right = pull - pull_left, own + l2, mass - own
+        allowed = ((left & mask) >= min_rows) & ((left & mask) <= most_rows)
         if constrained:
             value_left = min(max(-pull_left / mass_left, low), high)
             value_right = min(max(-pull_right / mass_right, low), high)
@@ -111,18 +134,19 @@ def find_split(node: Any, sprout: Any, histogram: np.ndarray, rules: Rules, term
     unsplit = -value * (2 * sprout.slope + mass * value)
     lift = max(-unsplit, 0.0)  # under bounds a gain can be negative, and only positive ones rank by bits
     totals = sprout.slope, sprout.curvature, sprout.low, sprout.high, lift
-    best, certain = max(abs(unsplit) * LEAST_GAIN, terms.least_gain), int(_chance(sprout.key) * columns)
-    best_column, best_cut, best_right = -1, 0, 0
-    for column in range(columns):
-        key = sprout.key + U(2 * column + 4)
-        if rules.colsample < 1 and column != certain and _chance(key) >= rules.colsample:
-            continue
+    best, best_column, best_cut, best_right = max(abs(unsplit) * LEAST_GAIN, terms.least_gain), -1, 0, 0
+    column, stride = -1, 1
+    if rules.tried < columns:  # a random start and stride, which needs no draw or branch for each column
+        column = int(_chance(sprout.key) * columns)
+        stride = rules.strides[int(_chance(sprout.key + U(3)) * len(rules.strides))]
+    for _ in range(rules.tried):
+        column += stride - columns * (column + stride >= columns)
         cells, first, stop = histogram[column], 0, rules.sizes[column]
         missing = cells[1] & mask
         if rules.random_cuts:
             first = _first_reaching(cells, stop, mask, missing + rules.min_rows) - (missing > 0)
             stop = _first_reaching(cells, stop, mask, rows - rules.min_rows + 1)
-            first += int(_chance(key + U(1)) * max(stop - first, 0))
+            first += int(_chance(sprout.key + U(column + 4)) * max(stop - first, 0))
             stop = first + 1
         limits = terms.l2, rules.count_bits, rules.min_rows, rules.directions[column], rules.constrained
         for right in range(1 + (missing > 0)):
