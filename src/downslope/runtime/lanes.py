@@ -2,6 +2,7 @@
 
 LLVM vectorises only long loops, and a table's rows are often short. With `Lanes` a row of any length
 takes whole vector steps; a processor with narrower registers splits each step by itself.
+`Bytes` is the same for a run of bytes.
 """
 
 import operator
@@ -15,21 +16,22 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 LANES = 8
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
+BYTES = 128
+_OCTETS = ir.VectorType(ir.IntType(8), BYTES)
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
 class _LanesType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="Lanes")
+    """Its name says which vector it is."""
 
 
-_lanes = _LanesType()
+_lanes, _bytes = _LanesType("Lanes"), _LanesType("Bytes")
 
 
 @register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _DOUBLES)
+        super().__init__(manager, kind, _DOUBLES if kind == _lanes else _OCTETS)
 
 
 @intrinsic
@@ -94,6 +96,48 @@ def unless_missing(_typing: Any, tested: Any, kept: Any) -> Any:
     return _lanes(_lanes, _lanes), emit
 
 
+@intrinsic
+def count_below(_typing: Any, array: Any, start: Any, number: Any) -> Any:
+    """How many of the LANES float64 values from `start` on are below the number."""
+
+    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        address, _ = _address(context, builder, signature.args[0], given[0], given[1])
+        below = builder.fcmp_ordered("<", builder.load(address, align=8), _repeated(builder, given[2]))
+        return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(LANES)), _I64))
+
+    return types.int64(array, types.intp, types.float64), emit
+
+
+@intrinsic
+def zero_bytes(_typing: Any) -> Any:
+    return _bytes(), lambda *_: _OCTETS(None)
+
+
+@intrinsic
+def raised_where(_typing: Any, held: Any, equal: Any, array: Any, start: Any, limit: Any, rise: Any) -> Any:
+    """`held + rise * ((held == equal) & (array[start:][:BYTES] > limit))`, for a flat array of int8."""
+
+    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        address, _ = _address(context, builder, signature.args[2], given[2], given[3], BYTES)
+        equal, limit, rise = (_repeated(builder, given[place], BYTES) for place in (1, 4, 5))
+        above = builder.icmp_signed(">", builder.load(address, align=1), limit)
+        both = builder.and_(above, builder.icmp_signed("==", given[0], equal))
+        return builder.add(given[0], builder.and_(builder.sext(both, _OCTETS), rise))
+
+    return _bytes(_bytes, types.uint8, array, types.intp, types.int8, types.uint8), emit
+
+
+@intrinsic
+def store_bytes(_typing: Any, array: Any, held: Any) -> Any:
+    """Fill the first BYTES of an array of bytes."""
+
+    def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        address, _ = _address(context, builder, signature.args[0], given[0], _I64(0), BYTES)
+        builder.store(given[1], address, align=1)
+
+    return types.void(array, _bytes), emit
+
+
 def _pairwise(combine: Callable[[Any, Any, Any], Any]) -> Any:
     @intrinsic
     def operation(_typing: Any, left: Any, right: Any) -> Any:
@@ -122,16 +166,16 @@ lesser = _pairwise(lambda builder, new, old: builder.select(builder.fcmp_ordered
 greater = _pairwise(lambda builder, new, old: builder.select(builder.fcmp_ordered(">", new, old), new, old))
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, start: Any) -> tuple[Any, int]:
+def _address(context: Any, builder: Any, kind: Any, array: Any, start: Any, count: int = LANES) -> tuple[Any, int]:
     element = builder.gep(context.make_array(kind)(context, builder, array).data, [start])
-    vector = ir.VectorType(context.get_value_type(kind.dtype), LANES)
+    vector = ir.VectorType(context.get_value_type(kind.dtype), count)
     return builder.bitcast(element, vector.as_pointer()), kind.dtype.bitwidth // 8
 
 
-def _repeated(builder: Any, scalar: Any) -> Any:
-    empty = ir.VectorType(scalar.type, LANES)(ir.Undefined)
+def _repeated(builder: Any, scalar: Any, count: int = LANES) -> Any:
+    empty = ir.VectorType(scalar.type, count)(ir.Undefined)
     first = builder.insert_element(empty, scalar, _I32(0))
-    return builder.shuffle_vector(first, empty, ir.VectorType(_I32, LANES)(None))
+    return builder.shuffle_vector(first, empty, ir.VectorType(_I32, count)(None))
 
 
 def _mask(builder: Any, count: Any) -> Any:

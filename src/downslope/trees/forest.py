@@ -1,5 +1,6 @@
 """The fitted model: a baseline plus trees of plain `feature <= threshold` nodes."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,9 +13,12 @@ from downslope.runtime.errors import DownslopeError
 from downslope.trees.features import CROSS, LOOKUP, RATIO, Features, fill_features
 from downslope.trees.nodes import lean
 from downslope.trees.settings import DEEPEST, WIDEST_SPARSE
+from downslope.trees.sweeping import Sweep, swept_scores
 
 U = np.uint64
 TOGETHER = 64  # rows that walk a tree in step, so that their loads overlap
+FEW_ROWS = 8  # with fewer, each row walks many trees in step instead
+SWEEP_AFTER = 10_000  # rows in all, by when a sweep has repaid the time to lay it out
 STEP = np.dtype([("threshold", "f8"), ("place", "u4"), ("left", "u4")], align=True)
 
 
@@ -56,6 +60,7 @@ class Forest:
         )
         self.steps["threshold"] = np.where(splits, trees.threshold, np.inf)
         self.steps["place"] = trees.feature * splits * TOGETHER
+        self._rows_scored = 0
         self._missing_right = trees.missing_right & splits
         self._routes = np.column_stack([roots, _depths(self.steps["left"], roots), trees.outputs])
 
@@ -71,7 +76,15 @@ class Forest:
         return int(self._routes[:, 1].max(initial=0))
 
     def scores(self, rows: Rows) -> np.ndarray:
+        if rows.size >= TOGETHER:
+            self._rows_scored += rows.size
+            if self._rows_scored >= SWEEP_AFTER and self._sweep:
+                return swept_scores(self.features, rows, self._sweep, self.baseline)
         return self._scores(rows, self._routes, self.baseline)
+
+    @functools.cached_property
+    def _sweep(self) -> Sweep | None:
+        return Sweep.of(self.trees)
 
     def staged_scores(self, rows: Rows) -> Iterator[np.ndarray]:
         """The scores after each round."""
@@ -233,6 +246,29 @@ def _reach_leaves(
                 reached[k] = step.left + (table[step.place + U(k)] > step.threshold)
 
 
+@lean
+def _add_for_row(
+    table: np.ndarray,
+    row: int,
+    routes: np.ndarray,
+    steps: np.ndarray,
+    missing_right: np.ndarray,
+    values: np.ndarray,
+    reached: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    for first in range(0, len(routes), TOGETHER):
+        count, depth = min(TOGETHER, len(routes) - first), 0
+        for k in range(count):
+            reached[k], depth = routes[U(first + k), 0], max(depth, routes[U(first + k), 1])
+        for _ in range(depth):
+            for k in range(count):
+                place, threshold, gap_goes_right, left = _read(steps, missing_right, reached[k])
+                reached[k] = left + _goes_right(table[place + U(row)], threshold, gap_goes_right)
+        for k in range(count):
+            sums[U(routes[U(first + k), 2]), U(row)] += values[reached[k]]
+
+
 @kernel
 def _add_up(
     features: Features,
@@ -264,7 +300,9 @@ def _add_up(
         for j in range(width):
             for k in range(count):
                 gaps |= table[j, k] != table[j, k]
-        for tree in range(len(routes)):
+        for k in range(count if count < FEW_ROWS else 0):
+            _add_for_row(flat, k, routes, steps, missing_right, values, leaves, sums)
+        for tree in range(0 if count < FEW_ROWS else len(routes)):
             _reach_leaves(flat, gaps, routes[tree, 0], routes[tree, 1], steps, missing_right, reached)
             served = U(routes[tree, 2])
             for k in range(count):

@@ -1,0 +1,155 @@
+"""Scores for many rows at once: every split of a tree is tried on 128 rows, a byte each, in a few steps.
+
+That is far more tests than a walk from root to leaf makes, and still takes a fraction of its time. A row
+holds the number, from the left, of the first leaf that it can still reach. It is at a split if that is the
+split's first leaf, and going right skips the leaves on the left. The sums have the same bits as a walk's.
+"""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from downslope.parts.rows import Rows
+from downslope.runtime.compiling import kernel
+from downslope.runtime.lanes import BYTES, LANES, count_below, raised_where, store_bytes, zero_bytes
+from downslope.trees.features import Features, fill_features
+from downslope.trees.nodes import lean
+
+if TYPE_CHECKING:
+    from downslope.trees.forest import Trees
+
+U = np.uint64
+MOST_LEAVES = 256
+MOST_CUTS = 255  # of one scale. A feature with more thresholds has several.
+FAN = LANES + 1  # ways that one step of a search can go
+LOWEST, HIGHEST = -128, 127  # ranks are signed, as the processor's comparison of bytes is
+SPLIT = np.dtype([("place", "u4"), ("cut", "i1"), ("first", "u1"), ("skipped", "u1")], align=True)
+
+
+class Sweep(NamedTuple):
+    """A scale turns a feature into a rank among its thresholds, once with gaps lowest and once highest."""
+
+    scales: np.ndarray  # for each: its feature, and its first and last step
+    steps: np.ndarray  # where each step of a search starts in `marks`
+    marks: np.ndarray  # LANES thresholds for each way that the steps before can have gone
+    routes: np.ndarray  # for each tree: its first and last split, its first leaf and its output
+    splits: np.ndarray
+    values: np.ndarray  # of the leaves, from the left
+
+    @classmethod
+    def of(cls, trees: "Trees") -> "Sweep | None":
+        """None if a byte cannot number the leaves of some tree."""
+        if not trees.left.any() or trees.sizes.max() >= 2 * MOST_LEAVES:
+            return None
+        roots, is_split = np.cumsum(trees.sizes) - trees.sizes, trees.left > 0
+        left = trees.left + np.repeat(roots, trees.sizes)
+        first, leaves = _leaf_runs(roots, left, is_split)
+        splits = np.empty(np.count_nonzero(is_split), SPLIT)
+        scale_of, cuts, scales = _scales(trees.feature[is_split], trees.threshold[is_split])
+        splits["place"], splits["cut"] = (2 * scale_of + trees.missing_right[is_split]) * BYTES, cuts + LOWEST
+        splits["first"], splits["skipped"] = first[is_split], leaves[left[is_split]]
+        first_leaves, split_ends = np.cumsum(leaves[roots]) - leaves[roots], np.cumsum(leaves[roots] - 1)
+        values = np.empty(len(left) - len(splits))
+        values[(first + np.repeat(first_leaves, trees.sizes))[~is_split]] = trees.value[~is_split]
+        searches = [_search_steps(thresholds) for _, thresholds in scales]
+        ends = np.cumsum([0, *map(len, searches)])
+        marks = [step for search in searches for step in search]
+        return cls(
+            np.column_stack([[feature for feature, _ in scales], ends[:-1], ends[1:]]),
+            np.cumsum([0, *map(len, marks)]),
+            np.concatenate(marks),
+            np.column_stack([split_ends - leaves[roots] + 1, split_ends, first_leaves, trees.outputs]),
+            splits,
+            values,
+        )
+
+
+def _leaf_runs(roots: np.ndarray, left: np.ndarray, is_split: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each node, the number of the first leaf below it, and how many there are."""
+    levels, nodes = [], roots
+    while len(nodes := nodes[is_split[nodes]]):
+        levels.append(nodes)
+        nodes = np.concatenate([left[nodes], left[nodes] + 1])
+    first, leaves = np.zeros(len(left), np.int64), np.ones(len(left), np.int64)
+    for nodes in reversed(levels):
+        leaves[nodes] = leaves[left[nodes]] + leaves[left[nodes] + 1]
+    for nodes in levels:
+        first[left[nodes]], first[left[nodes] + 1] = first[nodes], first[nodes] + leaves[left[nodes]]
+    return first, leaves
+
+
+def _scales(
+    features: np.ndarray, thresholds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, list[tuple[int, np.ndarray]]]:
+    """Each split's scale and its threshold's place on it, and each scale's feature and thresholds."""
+    scale_of, cuts = np.empty((2, len(features)), np.int64)
+    scales: list[tuple[int, np.ndarray]] = []
+    order = np.argsort(features)
+    for own in np.split(order, np.flatnonzero(np.diff(features[order])) + 1):
+        distinct, places = np.unique(thresholds[own], return_inverse=True)
+        scale_of[own], cuts[own] = len(scales) + places // MOST_CUTS, places % MOST_CUTS
+        starts = range(0, len(distinct), MOST_CUTS)
+        scales += [(int(features[own[0]]), distinct[start : start + MOST_CUTS]) for start in starts]
+    return scale_of, cuts, scales
+
+
+def _search_steps(thresholds: np.ndarray) -> list[np.ndarray]:
+    """Each step finds one digit of a rank in base FAN, the highest first."""
+    steps = []
+    while len(thresholds):
+        groups = np.full((len(thresholds) // FAN + 1, FAN), np.inf)
+        groups.reshape(-1)[: len(thresholds)] = thresholds
+        steps.append(groups[:, :-1].ravel())
+        thresholds = groups[:-1, -1]
+    return steps[::-1]
+
+
+@lean
+def _rank(sweep: Sweep, table: np.ndarray, count: int, found: np.ndarray, ranks: np.ndarray) -> None:
+    for scale in range(len(sweep.scales)):
+        cells = table[sweep.scales[scale, 0]]
+        for k in range(count):
+            found[k] = 0
+        for step in range(sweep.scales[scale, 1], sweep.scales[scale, 2]):
+            start = sweep.steps[step]
+            for k in range(count):
+                found[k] = found[k] * FAN + count_below(sweep.marks, start + found[k] * LANES, cells[k])
+        for k in range(count):  # a gap is below no mark
+            ranks[2 * scale, k] = found[k] + LOWEST
+            ranks[2 * scale + 1, k] = found[k] + LOWEST if cells[k] == cells[k] else HIGHEST
+
+
+@lean
+def _add_trees(sweep: Sweep, ranks: np.ndarray, count: int, reached: np.ndarray, sums: np.ndarray) -> None:
+    for tree in range(len(sweep.routes)):
+        leaves = zero_bytes()
+        for position in range(sweep.routes[tree, 0], sweep.routes[tree, 1]):
+            split = sweep.splits[U(position)]
+            leaves = raised_where(leaves, split.first, ranks, split.place, split.cut, split.skipped)
+        store_bytes(reached, leaves)
+        values, own = sweep.values[sweep.routes[tree, 2] :], sums[sweep.routes[tree, 3]]
+        for k in range(count):
+            own[k] += values[reached[k]]
+
+
+@kernel
+def swept_scores(features: Features, rows: Rows, sweep: Sweep, baseline: np.ndarray) -> np.ndarray:
+    total, outputs = len(rows.numbers), len(baseline)
+    width = features.numbers + features.sparse + len(features.lookups) + len(features.crosses)
+    scores, sums, table = np.empty((total, outputs)), np.empty((outputs, BYTES)), np.empty((width, BYTES))
+    picks, found = np.empty(BYTES, np.int64), np.empty(BYTES, np.int64)
+    copies, reached = np.empty(BYTES, np.uint8), np.empty(BYTES, np.uint8)
+    ranks = np.empty((2 * len(sweep.scales), BYTES), np.int8)
+    for start in range(0, total, BYTES):
+        count = min(BYTES, total - start)
+        for k in range(count):
+            picks[k], copies[k] = start + k, 0
+            for output in range(outputs):
+                sums[output, k] = baseline[output]
+        fill_features(features, rows, picks[:count], copies, table)
+        _rank(sweep, table, count, found, ranks)
+        _add_trees(sweep, ranks, count, reached, sums)
+        for k in range(count):
+            for j in range(outputs):
+                scores[U(start + k), j] = sums[j, k]
+    return scores
