@@ -23,7 +23,9 @@ def random_forest(rng, leaf_counts):
         lefts.append(left)
     left, order = np.concatenate(lefts), np.arange(len(lefts))
     feature = rng.integers(COLUMNS, size=len(left)) * (left > 0)
-    threshold = np.where(rng.random(len(left)) < 0.02 * (feature == 5), np.inf, rng.integers(CHOICES[feature]))
+    threshold = np.where(
+        rng.random(len(left)) < 0.02 * (feature == 5), np.inf, rng.integers(CHOICES[feature])
+    )
     nodes = left, feature, threshold, rng.random(len(left)) < 0.5, rng.normal(size=len(left)), 1 + 0 * left
     layout, trees = Layout.of_numbers(COLUMNS), Trees(list(map(len, lefts)), order % 3, order // 3, *nodes)
     return Forest(layout, Features.plain(layout), trees, rng.normal(size=3), np.zeros(COLUMNS))
@@ -46,7 +48,7 @@ def slow_scores(forest, row):
     return scores
 
 
-@pytest.mark.parametrize("leaf_counts", [[2], [1, 2, 3, 256, 1, 129], [*range(1, 100)]])
+@pytest.mark.parametrize("leaf_counts", [[2], [1, 2, 3, 256, 1, 129], [*range(1, 100)], [2, 257, 3, 900]])
 def test_each_way_is_a_slow_walk(rng, leaf_counts):
     forest, rows = random_forest(rng, leaf_counts), random_rows(rng, 259)
     expected = np.array([slow_scores(forest, row) for row in rows.numbers])
@@ -56,8 +58,10 @@ def test_each_way_is_a_slow_walk(rng, leaf_counts):
     np.testing.assert_array_equal([forest.scores(rows.between(i, i + 1))[0] for i in range(259)], expected)
 
 
-@pytest.mark.parametrize("leaf_counts", [[1], [5, 257], [5, 256]])
+@pytest.mark.parametrize("leaf_counts", [[1], [500], [5, 256]])
 def test_a_forest_that_no_sweep_suits_still_walks(rng, leaf_counts):
     forest, rows = random_forest(rng, leaf_counts), random_rows(rng, SWEEP_AFTER)
     assert (Sweep.of(forest.trees) is None) == (leaf_counts != [5, 256])
-    np.testing.assert_array_equal(forest.scores(rows)[:99], [slow_scores(forest, r) for r in rows.numbers[:99]])
+    np.testing.assert_array_equal(
+        forest.scores(rows)[:99], [slow_scores(forest, r) for r in rows.numbers[:99]]
+    )

@@ -166,7 +166,9 @@ lesser = _pairwise(lambda builder, new, old: builder.select(builder.fcmp_ordered
 greater = _pairwise(lambda builder, new, old: builder.select(builder.fcmp_ordered(">", new, old), new, old))
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, start: Any, count: int = LANES) -> tuple[Any, int]:
+def _address(
+    context: Any, builder: Any, kind: Any, array: Any, start: Any, count: int = LANES
+) -> tuple[Any, int]:
     element = builder.gep(context.make_array(kind)(context, builder, array).data, [start])
     vector = ir.VectorType(context.get_value_type(kind.dtype), count)
     return builder.bitcast(element, vector.as_pointer()), kind.dtype.bitwidth // 8

@@ -52,10 +52,9 @@ class Watch:
         self._rows = training_rows if type(training_rows) is int and training_rows > 0 else USUAL_ROWS
         self._low, self._high, least = _ranges(encoder)
         with np.errstate(over="ignore", invalid="ignore"):
-            # A column that was constant has no effect on a prediction.
-            margin = np.where(
-                self._high > self._low, np.maximum(FAR * (self._high - self._low), least), np.inf
-            )
+            # A constant's own size stands in for its width, and a column of zeros has no scale at all.
+            width = np.where(self._high > self._low, self._high - self._low, np.abs(self._high))
+            margin = np.where(width > 0, np.maximum(FAR * width, least), np.inf)
             ends = np.array([self._low - margin, self._high + margin])
         # Repeated for a tile of rows, so that the test of a tile is one flat loop.
         ends = np.tile(ends, max(TILE_CELLS // max(len(margin), 1), 1))

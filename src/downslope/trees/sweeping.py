@@ -14,12 +14,14 @@ from downslope.runtime.compiling import kernel
 from downslope.runtime.lanes import BYTES, LANES, count_below, raised_where, store_bytes, zero_bytes
 from downslope.trees.features import Features, fill_features
 from downslope.trees.nodes import lean
+from downslope.trees.settings import DEEPEST
 
 if TYPE_CHECKING:
     from downslope.trees.forest import Trees
 
 U = np.uint64
-MOST_LEAVES = 256
+MOST_LEAVES = 256  # that a byte can number
+MOST_MEAN_NODES = 800
 MOST_CUTS = 255  # of one scale. A feature with more thresholds has several.
 FAN = LANES + 1  # ways that one step of a search can go
 LOWEST, HIGHEST = -128, 127  # ranks are signed, as the processor's comparison of bytes is
@@ -38,9 +40,10 @@ class Sweep(NamedTuple):
 
     @classmethod
     def of(cls, trees: "Trees") -> "Sweep | None":
-        """None if a byte cannot number the leaves of some tree."""
-        if not trees.left.any() or trees.sizes.max() >= 2 * MOST_LEAVES:
+        """None if there is no split, or if the trees are so large that walking them is quicker."""
+        if not trees.left.any() or trees.sizes.mean() > MOST_MEAN_NODES:
             return None
+        trees = _cut_up(trees)
         roots, is_split = np.cumsum(trees.sizes) - trees.sizes, trees.left > 0
         left = trees.left + np.repeat(roots, trees.sizes)
         first, leaves = _leaf_runs(roots, left, is_split)
@@ -62,6 +65,37 @@ class Sweep(NamedTuple):
             splits,
             values,
         )
+
+
+def _cut_up(trees: "Trees") -> "Trees":
+    """A tree with too many leaves becomes several, each with a run of them and zero for all the others."""
+    if trees.sizes.max() < 2 * MOST_LEAVES:
+        return trees
+    pieces = []  # each is its tree's number, its nodes, their left children and their values
+    for tree, (stop, size) in enumerate(zip(np.cumsum(trees.sizes), trees.sizes, strict=True)):
+        nodes = np.arange(stop - size, stop)
+        left, values = trees.left[nodes], trees.value[nodes]
+        if size < 2 * MOST_LEAVES:
+            pieces.append(([tree], nodes, left, values))
+            continue
+        first, leaves = _leaf_runs(np.zeros(1, np.intp), left, left > 0)
+        run = MOST_LEAVES - 2 * DEEPEST  # each level may add a leaf of zero on either side
+        for start in range(0, leaves[0], run):
+            reaches = (first < start + run) & (first + leaves > start)
+            splits, kept = reaches & (left > 0), reaches.copy()
+            kept[left[splits]] = kept[left[splits] + 1] = True
+            children = (np.cumsum(kept) - 1)[left] * splits
+            pieces.append(([tree], nodes[kept], children[kept], (values * reaches)[kept]))
+    owners, nodes, left, values = map(np.concatenate, zip(*pieces, strict=True))
+    return trees._replace(
+        sizes=np.array([len(piece[1]) for piece in pieces]),
+        outputs=trees.outputs[owners],
+        left=left,
+        feature=trees.feature[nodes],
+        threshold=trees.threshold[nodes],
+        missing_right=trees.missing_right[nodes],
+        value=values,
+    )
 
 
 def _leaf_runs(roots: np.ndarray, left: np.ndarray, is_split: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
