@@ -18,8 +18,10 @@ from benchmarks.harness import DATA, header, real_tasks, row, timed, verdict
 
 # Training rows, columns and classes.
 SHAPES = {"binary": (50_000, 30, 2), "wide": (20_000, 150, 0), "classes": (20_000, 30, 5)}
-TABLES = ("california", "adult", "diamonds", "bike_hour")
-BATCH_ROWS, SINGLE_ROWS = 200_000, 200
+ROUNDS = {"long": 1000}  # all else has 100
+SHAPES |= {"long": (20_000, 12, 0)}
+TABLES = ("casp", "california", "adult", "diamonds", "bike_hour", "diabetes_130")
+BATCH_ROWS, SINGLE_ROWS = 200_000, 200  # the batch is as long as `synthetic` makes it
 
 
 def run(case=None, *chosen):
@@ -64,6 +66,7 @@ def measured(model, batch, classify):
 
 def ours(estimator, batch, classify):
     """The estimator's times, and a loaded model's for one row."""
+    estimator.predict(batch)  # compiles
     with tempfile.TemporaryDirectory() as folder:
         estimator.save(Path(folder, "m.slope"))
         loaded = ds.load(Path(folder, "m.slope"))
@@ -79,12 +82,15 @@ def trees(names):
     ratios = []
     for name in names:
         X, batch, y, classify = load(name)
-        *own, loaded = ours(at_equal_settings("ours", classify).fit(X, y), batch, classify)
+        rounds = ROUNDS.get(name, 100)
+        first, *peers = (
+            at_equal_settings(own, classify).set_params(n_estimators=rounds) for own in libraries[:3]
+        )
+        *own, loaded = ours(first.fit(X, y), batch, classify)
         X, batch, text = with_categories(X, batch)
-        peers = [at_equal_settings(peer, classify) for peer in libraries[1:3]]
         third = catboost.CatBoostClassifier if classify else catboost.CatBoostRegressor
         quiet = {"verbose": 0, "allow_writing_files": False}
-        peers.append(third(iterations=100, depth=6, learning_rate=0.1, cat_features=text, **quiet))
+        peers.append(third(iterations=rounds, depth=6, learning_rate=0.1, cat_features=text, **quiet))
         single, whole = zip(own, *(measured(peer.fit(X, y), batch, classify) for peer in peers), strict=True)
         ratios.append([min(times[1:3]) / times[0] for times in (single, whole)])
         row(name, loaded, *single, ratios[-1][0], *whole, ratios[-1][1], whole[3] / whole[0])

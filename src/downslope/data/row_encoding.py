@@ -61,7 +61,7 @@ class RowEncoder:
         self._by_frame = functools.partial(_through_frame, used, encoder.hints)
         self._kept = functools.lru_cache(CELLS_KEPT, typed=True)(self._by_frame)
 
-    def cells_of(self, given: Any) -> Mapping[str, Any] | None:
+    def _cells_of(self, given: Any) -> Mapping[str, Any] | None:
         """The cells by name, unless `given` is clearly not one row."""
         if type(given) is list and len(given) == 1 and isinstance(given[0], dict):
             given = given[0]
@@ -83,8 +83,10 @@ class RowEncoder:
             return None
         return named if len(named) == len(names) else None
 
-    def encode(self, cells: Mapping[str, Any]) -> tuple[Rows, dict[str, int]] | None:
+    def encode(self, given: Any) -> tuple[Rows, dict[str, int]] | None:
         """What `FrameEncoder.encode_counting` gives, or None if that must look at the whole."""
+        if not (cells := self._cells_of(given)):
+            return None
         numbers, codes, unseen = list(map(cells.get, self._numbered)), [0] * self._codes, {}
         plain: Any = numbers if len(self._plain) == len(numbers) else list(map(cells.get, self._plain))
         # Finite numbers stand for themselves, and one test of them all is quicker than a reader for each.

@@ -1,9 +1,10 @@
 """Scores for rows in memory, by the quickest way for each form, and how those rows have drifted."""
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +19,8 @@ from downslope.runtime.threads import run_all
 from downslope.training.datasets import Encoder
 from downslope.training.drift import Drift, Watch
 
-if TYPE_CHECKING:
-    from downslope.data.row_encoding import RowEncoder
-
-PIECE_CELLS = 1 << 18  # of an array: a piece is still in the cache when it is read again
+PIECE_CELLS = 1 << 18  # a piece is still in the cache when it is read again
+FEWEST_SHARED = 1024  # rows, below which trees are done before a second thread wakes
 Scores = tuple[np.ndarray, Mapping[str, int]]  # and the counts of far values
 
 
@@ -38,48 +37,52 @@ class Scorer:
             matrix, by_position = encoder.matrix_of(X)
             scores, far = self._of_matrix(encoder, matrix, threads)
         else:
-            cells = self._row_encoder.cells_of(X) if self._row_encoder else None
-            rows, unseen = (cells and self._row_encoder.encode(cells)) or encoder.encode_counting(X)  # type: ignore[union-attr]
+            rows, unseen = self._encode_row(X) or encoder.encode_counting(X)
             scores, far = self._of_rows(rows, threads)
-        return scores, Drift().add(
-            len(scores), unseen, far, by_position
-        ) if unseen or far or by_position else None
+        if not (unseen or far or by_position):
+            return scores, None
+        return scores, Drift().add(len(scores), unseen, far, by_position)
 
     def _of_rows(self, rows: Rows, threads: int) -> Scores:
-        if len(runs := spans(rows) if rows.size > 1 else []) < 2:
+        if rows.size < 2:
             return self._of_piece(rows)
-        return _joined(run_all(lambda run: self._of_piece(rows.between(*run)), runs, threads))
+        return self._in_pieces(rows.between, rows.size, rows.cells, threads)
 
     def _of_matrix(self, encoder: MatrixEncoder, matrix: Any, threads: int) -> Scores:
         """The threads share the copying and the checks too, which cost more than a linear model does."""
         if encoder.sparse:
             return self._of_rows(encoder.rows_of(matrix), threads)
-        if len(matrix) == 1:
+        if len(matrix) < 2:
             scores, far = self._of_piece(encoder.rows_of(matrix))
         else:
-            count = 2 * -(-matrix.size // (2 * PIECE_CELLS)) if self._is_worth_threads(matrix) else 1
-            pieces = np.array_split(matrix, count)
-            scores, far = _joined(run_all(lambda own: self._of_piece(encoder.rows_of(own)), pieces, threads))
+            scores, far = self._in_pieces(
+                lambda start, stop: encoder.rows_of(matrix[start:stop]), len(matrix), matrix.size, threads
+            )
         if far:
             refuse_infinite(matrix)
         return scores, far
 
-    def _is_worth_threads(self, matrix: np.ndarray) -> bool:
-        return matrix.size > PIECE_CELLS or (self._predictor.kind != "linear" and len(matrix) >= 512)
+    def _in_pieces(self, between: Callable[[int, int], Rows], rows: int, cells: int, threads: int) -> Scores:
+        if cells <= PIECE_CELLS and (self._predictor.kind == "linear" or rows < FEWEST_SHARED):
+            return self._of_piece(between(0, rows))
+        count = max(2 * -(-cells // (2 * PIECE_CELLS)), min(threads, rows // (FEWEST_SHARED // 2)))
+        runs = list(itertools.pairwise(rows * piece // count for piece in range(count + 1)))
+        parts, far = run_all(lambda run: self._of_piece(between(*run)), runs, threads), Counter[str]()
+        for _, counts in parts:
+            far.update(counts)
+        return np.concatenate([scores for scores, _ in parts]), far
 
     def _of_piece(self, rows: Rows) -> Scores:
         return self._predictor.scores(rows), self.watch.far(rows.numbers)
 
     @functools.cached_property
-    def _row_encoder(self) -> "RowEncoder | None":
+    def _encode_row(self) -> Callable[[Any], tuple[Rows, dict[str, int]] | None]:
         from downslope.data.row_encoding import RowEncoder
 
         assert not isinstance(self._encoder, MatrixEncoder)
-        return (
-            None
-            if self._encoder.layout.words and self._predictor.kind == "linear"
-            else RowEncoder(self._encoder)
-        )
+        if self._encoder.layout.words and self._predictor.kind == "linear":  # trees use only a text's length
+            return lambda _: None
+        return RowEncoder(self._encoder).encode
 
 
 def over_blocks(work: Callable[[Rows], np.ndarray], rows: Rows, threads: int) -> np.ndarray:
@@ -91,12 +94,11 @@ def over_blocks(work: Callable[[Rows], np.ndarray], rows: Rows, threads: int) ->
 def offsets_in(X: Any, target: Target) -> Any:
     """From the columns that the model was told hold them."""
     if type(X) is dict:
-        offset, exposure = (
-            own if name is None else X.get(name) for name, own in ((target.offset, 0), (target.exposure, 1))
-        )
+        offset: Any = 0 if target.offset is None else X.get(target.offset)
+        exposure: Any = 1 if target.exposure is None else X.get(target.exposure)
         plain = isinstance(offset, float | int) and isinstance(exposure, float | int)
-        if plain and abs(offset) <= LARGEST_TARGET and 0 < exposure <= LARGEST_TARGET:  # type: ignore[arg-type, operator]
-            return offset + np.log(float(exposure))  # type: ignore[arg-type]
+        if plain and abs(offset) <= LARGEST_TARGET and 0 < exposure <= LARGEST_TARGET:
+            return offset + np.log(float(exposure))
     return _offsets_in_frame(X if is_frame(X) else {}, target)
 
 
@@ -105,12 +107,3 @@ def _offsets_in_frame(X: Any, target: Target) -> Any:
     from downslope.training.roles import offsets_of
 
     return offsets_of(as_frame(X), target)
-
-
-def _joined(parts: list[Scores]) -> Scores:
-    if len(parts) == 1:
-        return parts[0]
-    far: Counter[str] = Counter()
-    for _, counts in parts:
-        far.update(counts)
-    return np.concatenate([scores for scores, _ in parts]), far
