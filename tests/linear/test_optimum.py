@@ -239,3 +239,13 @@ def test_rare_columns_of_a_wide_sparse_matrix_stay_penalised_in_any_units(rng):
     units = 10 ** rng.uniform(-3, 3, 5000)
     rescaled = LinearClassifier(alpha=model.alpha_).fit(X[:3000].multiply(units).tocsr(), y[:3000])
     np.testing.assert_allclose(rescaled.coef_ * units, model.coef_, atol=0.01)
+
+
+def test_a_weak_lasso_that_nearly_interpolates_meets_its_optimality_conditions(rng):
+    X, y = problem(rng, "poisson", rows=100, columns=400)
+    model = fitted("poisson", X, y + 1, alpha=1e-3, l1_ratio=1)
+    gradient, kept = X.T @ (model.predict(X) - y - 1) / 100, model.coef_ != 0
+    np.testing.assert_allclose(gradient[kept], -1e-3 * np.sign(model.coef_[kept]), rtol=2e-3)
+    assert abs(gradient).max() < 1.002e-3
+    assert 80 < kept.sum() < 100
+    assert model.n_iter_ < 50

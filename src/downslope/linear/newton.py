@@ -59,6 +59,11 @@ class Newton:
             promise, ratio = proposal.promise, proposal.promise / last_promise
             gap, leap = self._gap(objectives, promise, ratio if trusted else 1.0)
             gap = min(gap + proposal.beyond, max(objective, 0.0)) / scale  # no objective is below zero
+            if gap <= tolerance < (doubt := self._doubt(penalty, scale)):
+                gap, leap = doubt, False
+                if promise < 1e-6 * doubt * scale and steering.secants:  # they have shrunk the step away
+                    steering.secants.clear()
+                    continue
             if gap <= tolerance < objective / scale and objective > vanished and steering.release():
                 continue
             if gap <= tolerance or objective <= vanished:
@@ -114,6 +119,15 @@ class Newton:
         recent = objectives[-1 - window] - objectives[-1]
         ahead = recent * recent / max(earlier - recent, 0.1 * recent, 1e-300)
         return 20 * min(max(promise, ahead), 1e4 * promise), False
+
+    def _doubt(self, penalty: Penalty, scale: float) -> float:
+        """A second estimate of the gap, from the gradient alone, for where L1 may have left steps stuck."""
+        if not penalty.has_l1 or (
+            self.steering.sees_all and 2 * np.count_nonzero(self.point) < self.problem.rows
+        ):
+            return 0.0
+        pull = np.abs(penalty.steepest(self.point, self.gradient))
+        return min(float(np.vdot(pull, np.abs(self.point))) / scale, 1.0) ** 2
 
     def _evaluate(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """Exact curvature tells all about squared error with no pass, unless rounding could show."""

@@ -12,7 +12,8 @@ from downslope.parts.penalties import Penalty, shrink
 from downslope.runtime.compiling import lean_kernel
 
 SWEEP_PRECISION = 1e-7
-MOST_ROUNDS = 12  # of sweeps and a direct solve
+MOST_ROUNDS = 12  # of sweeps and direct solves
+MOST_JUMPS, JUMP_WORK = 30, 10**9  # direct solves in a round, and their summed cubed sizes
 
 
 class Secant(NamedTuple):
@@ -66,7 +67,9 @@ def proximal_newton(
     for _ in range(MOST_ROUNDS):
         if _sweep(matrix, extra, l1, coef, slope, gained):
             break
-        _solve_support(matrix, extra, l1, coef, slope)
+        for _ in range(1 + min(MOST_JUMPS, JUMP_WORK // (np.count_nonzero(coef) ** 3 + 1))):
+            if not _solve_support(matrix, extra, l1, coef, slope):
+                break
     step = np.zeros(point.shape)
     step[:, members] = coef.reshape(outputs, -1) - point[:, members]
     return step
@@ -78,26 +81,29 @@ def _add_multiple(total: np.ndarray, more: np.ndarray, factor: float) -> None:
 
 def _solve_support(
     matrix: np.ndarray, ridge: np.ndarray, l1: np.ndarray, coef: np.ndarray, slope: np.ndarray
-) -> None:
-    """Sweeps crawl along correlated columns, so jump toward the minimum with the present signs."""
+) -> bool:
+    """Sweeps crawl along correlated columns, so jump toward the minimum with the present signs.
+
+    Says whether the jump was cut short where a coefficient reached zero, so that another is due.
+    """
     support = np.flatnonzero(coef)
-    system, held, strengths = (
-        matrix[np.ix_(support, support)] + np.diag(ridge[support]),
-        coef[support],
-        l1[support],
-    )
-    *_, jump, failed = (
-        dposv(system, -(slope[support] + strengths * np.sign(held))) if len(support) else (0, 1)
-    )
-    for length in () if failed else 0.25 ** np.arange(12):
-        new = held + length * jump
-        new[(new * held < 0) & (strengths > 0)] = 0
+    if not len(support):
+        return False
+    rows, held, strengths = matrix[support], coef[support], l1[support]
+    system = rows[:, support]
+    system.flat[:: len(support) + 1] += ridge[support]
+    *_, jump, failed = dposv(system, -(slope[support] + strengths * np.sign(held)))
+    to_zero = np.divide(-held, jump, out=np.full(len(held), np.inf), where=held * jump * strengths < 0)
+    first = min(to_zero.min(), 1.0)
+    for length in () if failed else (*(part for part in 0.25 ** np.arange(12) if part > first), first):
+        new = np.where(to_zero <= length, 0, held + length * jump)
         move = new - held
         if move @ (slope[support] + system @ move / 2) + strengths @ (np.abs(new) - np.abs(held)) < 0:
             coef[support] = new
-            slope += move @ matrix[support]
+            slope += move @ rows
             slope[support] += ridge[support] * move
-            return
+            return bool(first < 1)
+    return False
 
 
 @lean_kernel
