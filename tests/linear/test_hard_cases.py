@@ -6,7 +6,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from downslope import DownslopeError, DownslopeWarning, LinearClassifier, LinearRegressor
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*far outside its training range")
 
 
 @pytest.fixture

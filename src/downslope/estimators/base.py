@@ -1,7 +1,6 @@
 """What every estimator shares: scikit-learn's conventions in front of a `Model`."""
 
 import os
-import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ from sklearn.utils.validation import column_or_1d
 
 from downslope.data.inputs import is_frame, is_instance
 from downslope.parts.links import has_probabilities
-from downslope.runtime.errors import DownslopeError, DownslopeWarning
+from downslope.runtime.errors import DownslopeError, DownslopeWarning, warn
 from downslope.runtime.threads import thread_count
 from downslope.training.datasets import Dataset, dataset_of, source_of
 from downslope.training.fitting import fit_model
@@ -119,7 +118,7 @@ class TableEstimator(Estimator):
         if model.fit.facts.get("interrupted"):
             raise KeyboardInterrupt  # the model so far stays, for whoever stopped the fit to look at
         for message in model.fit.warnings:
-            warnings.warn(message, DownslopeWarning if model.converged_ else NotConverged, stacklevel=4)
+            warn(message, DownslopeWarning if model.converged_ else NotConverged)
         return self
 
     def _one_column(self, y: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import os
 import threading
-import warnings
 from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -18,7 +17,7 @@ from downslope.estimators.base import Estimator, NotConverged
 from downslope.estimators.sgd_saving import as_model
 from downslope.estimators.sgd_solving import Outcome, Trainer
 from downslope.parts.schedules import SCHEDULES
-from downslope.runtime.errors import DownslopeError
+from downslope.runtime.errors import DownslopeError, warn
 from downslope.runtime.threads import run_all, thread_count
 from downslope.training.model import Model
 from downslope.training.starts import shaped_like
@@ -153,7 +152,7 @@ class BaseSGD(Estimator):
         self._learners = [outcome.learner for outcome in outcomes if outcome.learner]
         self._publish(np.array([outcome.coef for outcome in outcomes]), X.dtype)
         for complaint in {outcome.complaint for outcome in outcomes if outcome.complaint}:
-            warnings.warn(complaint, NotConverged, stacklevel=4)
+            warn(complaint, NotConverged)
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
         trainer, first = self._trainer_now(), not hasattr(self, "_learners")
@@ -213,7 +212,7 @@ class BaseSGD(Estimator):
             raise DownslopeError(f"Learning rate '{self.learning_rate}' only works with loss '{only}'.")
         if self.power_t < 0:
             message = "Negative values for `power_t` are deprecated in scikit-learn: the step would grow."
-            warnings.warn(message, FutureWarning, stacklevel=3)
+            warn(message, FutureWarning)
         return trainer
 
     def _publish(self, coef: np.ndarray, dtype: np.dtype) -> None:

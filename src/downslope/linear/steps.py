@@ -67,7 +67,7 @@ def proximal_newton(
     for _ in range(MOST_ROUNDS):
         if _sweep(matrix, extra, l1, coef, slope, gained):
             break
-        for _ in range(1 + min(MOST_JUMPS, JUMP_WORK // (np.count_nonzero(coef) ** 3 + 1))):
+        for _ in range(1 + min(MOST_JUMPS, JUMP_WORK // (int(np.count_nonzero(coef)) ** 3 + 1))):
             if not _solve_support(matrix, extra, l1, coef, slope):
                 break
     step = np.zeros(point.shape)

@@ -14,12 +14,12 @@ class DownslopeWarning(UserWarning):
     """The result is usable, but there is something to know about it."""
 
 
-def warn(message: str) -> None:
-    """Issue a `DownslopeWarning` from the line outside this package that led here."""
+def warn(message: str, kind: type[Warning] = DownslopeWarning) -> None:
+    """Issue a warning from the line outside this package that led here."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("downslope."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, DownslopeWarning, stacklevel=level)
+    warnings.warn(message, kind, stacklevel=level)
 
 
 def suggestion(given: str, known: Iterable[str]) -> str:

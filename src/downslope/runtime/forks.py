@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from downslope.runtime.errors import DownslopeError
+from downslope.runtime.errors import DownslopeError, warn
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -54,7 +54,7 @@ class _Helper:
                 raise DownslopeError("The process that reads frames after a fork has died.") from None
             self.process = process
         for warning in warned:
-            warnings.warn(warning, stacklevel=3)
+            warn(str(warning), type(warning))
         if error is not None:
             raise error
         return result

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +13,7 @@ from downslope.data.targets import Target
 from downslope.parts import links
 from downslope.parts.fits import Fit
 from downslope.parts.rows import Rows
-from downslope.runtime.errors import DownslopeError, DownslopeWarning, warn
+from downslope.runtime.errors import DownslopeError, warn
 from downslope.runtime.forks import needs_polars
 from downslope.runtime.threads import thread_count
 from downslope.training.drift import Drift
@@ -135,9 +134,7 @@ class Model:
 
         save(self, place := place_for(self, Path(path)))
         if place != Path(path):
-            warnings.warn(
-                f"{path} was kept, and the unfinished model is in {place}.", DownslopeWarning, stacklevel=2
-            )
+            warn(f"{path} was kept, and the unfinished model is in {place}.")
         return place
 
     def export(self, path: str | os.PathLike[str]) -> Path:

@@ -1,14 +1,13 @@
 """`train`: from a raw table to a scored model in one call."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
 
 from downslope.data.folds import Dealer
 from downslope.data.reading import ReadOptions
-from downslope.runtime.errors import DownslopeError, DownslopeWarning
+from downslope.runtime.errors import DownslopeError, warn
 from downslope.runtime.forks import needs_polars
 from downslope.training.choosing import best_trial
 from downslope.training.crossing import check_folds, cross_validated
@@ -108,7 +107,7 @@ def train(
 
 def warn_of(model: Model) -> None:
     for message in [*model.fit.warnings, *(found["text"] for found in model.record["findings"])]:
-        warnings.warn(message, DownslopeWarning, stacklevel=4)  # past `needs_polars`
+        warn(message)
 
 
 def train_on(

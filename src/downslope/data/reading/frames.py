@@ -1,6 +1,5 @@
 """Columns of an in-memory frame that hold numbers or dates as text."""
 
-import warnings
 from collections.abc import Mapping
 from typing import cast
 
@@ -12,7 +11,7 @@ from downslope.data.reading.columns.spelling import Habits, is_missing_word, loo
 from downslope.data.reading.columns.survey import Batch, Survey
 from downslope.data.reading.hints import EVERY_COLUMN, Hint, stored
 from downslope.data.reading.options import Kind, ReadOptions
-from downslope.runtime.errors import DownslopeError, DownslopeWarning
+from downslope.runtime.errors import DownslopeError, warn
 
 _PROBES = 16
 _LONG = 20_000  # rows, from which it pays to read each different cell once
@@ -83,4 +82,4 @@ def _check(name: str, survey: Survey, is_expected: bool) -> None:
     if is_expected and not survey.suits():
         raise DownslopeError(f"{found}. Mend the cell, or make it null.")
     count = f" ({survey.misfits:,} such cells)" if survey.misfits > 1 else ""
-    warnings.warn(f"{found}, and is read as missing{count}.", DownslopeWarning, stacklevel=3)
+    warn(f"{found}, and is read as missing{count}.")
