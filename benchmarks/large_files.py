@@ -1,6 +1,6 @@
 """Files larger than memory: whole processes, beside one pass of Vowpal Wabbit.
 
-Cases: `wabbit`, `budget`, `boosting`. Files are generated in TMPDIR, which needs 20 GB for `budget`.
+Cases: `wabbit`, `budget`, `boosting`, `order`. Files are generated in TMPDIR, which needs 20 GB for `budget`.
 `DOWNSLOPE_BENCH_FILES` names a folder to keep them in between runs.
 """
 
@@ -12,15 +12,18 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+import downslope as ds
 from benchmarks.harness import header, row
 
 LEVELS = (12, 200, 1000, 3000)
 CHUNK_ROWS = 250_000
+STOCHASTIC = ("stochastic", "minibatch", "momentum", "nesterov", "adagrad", "rmsprop", "adam")
 
 
 def table(rows, seed):
@@ -106,8 +109,26 @@ def boosting():
             row(name, seconds, peak, f"{model['scores']['log_loss']:.6f}")
 
 
+def order():
+    """A limit of 100MB sends every block to disk."""
+    test = table(200_000, 10**9)
+    epochs = {"model": "linear", "alpha": 5e-6, "max_iter": 2}
+    fits = {"linear": {"model": "linear"}, "100 trees": {"model": "boosted", "n_estimators": 100}}
+    fits |= {f"{name}, 2 epochs": epochs | {"optimizer": name} for name in STOCHASTIC}
+    with generated(1_000_000) as path, tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore", ds.DownslopeWarning)
+        pl.read_csv(path).sort("_label", "c1").write_csv(in_order := Path(folder) / "sorted.csv")
+        header("test log loss, 1,000,000 rows", "shuffled, memory", "shuffled, disk", "sorted, disk")
+        for name, settings in fits.items():
+            ways = (path, None), (path, "100MB"), (in_order, "100MB")
+            models = [ds.train(data, "_label", memory=memory, **settings) for data, memory in ways]
+            row(name, *(f"{model.evaluate(test)['log_loss']:.7f}" for model in models))
+            if name == "linear":
+                row("its objective", *(f"{model.fit.facts['objective']:.9f}" for model in models))
+
+
 def run(*cases):
-    for case in (wabbit, budget, boosting):
+    for case in (wabbit, budget, boosting, order):
         if case.__name__ in cases or not cases:
             case()
             print()

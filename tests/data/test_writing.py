@@ -1,5 +1,6 @@
 import csv
 import io
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -63,3 +64,11 @@ def test_parquet_batches_may_be_made_with_polars(tmp_path):
 def test_a_format_that_is_not_written_is_refused(tmp_path):
     with pytest.raises(DownslopeError, match=r"\.csv, \.tsv"):
         write_table([FRAME], tmp_path / "t.xlsx")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_a_full_disk_names_the_file(name, tmp_path):
+    (path := tmp_path / name).symlink_to("/dev/full")
+    with pytest.raises(DownslopeError, match=f"{name}: No space left"):
+        write_table([pl.DataFrame({"a": range(100_000)})], path)

@@ -103,7 +103,7 @@ class _ProgressLine:
         rate = (update.done - done_then) / (now - since) if now - since > 0.2 else 0
         parts = [f"{update.done:,.0f} {update.unit}"] if update.done and update.unit else []
         if rate and update.unit:
-            parts.append(f"{rate:,.0f} a second")
+            parts.append(f"{rate:,.0f} a second" if rate >= 10 else f"{rate:.2g} a second")
         if rate and update.total:
             parts.append(f"about {(update.total - update.done) / rate:,.0f} s left")
         self.text = update.stage + (": " + ", ".join(parts) if parts else "")

@@ -1,6 +1,8 @@
 """Writing a table batch by batch, in the format that the file's name asks for."""
 
 import gzip
+import os
+import re
 import shutil
 import sys
 import tempfile
@@ -110,6 +112,11 @@ def _write_parquet(batches: Iterator[pl.DataFrame], stream: IO[bytes]) -> None:
         except BaseException as failure:  # Polars would wrap it in an error of its own
             failures.append(failure)
 
-    register_io_source(source, schema=first.schema).sink_parquet(stream)
+    try:
+        register_io_source(source, schema=first.schema).sink_parquet(stream)
+    except pl.exceptions.ComputeError as error:
+        if code := re.search(r"\(os error (\d+)\)", str(error)):  # such as a full disk
+            raise OSError(int(code[1]), os.strerror(int(code[1]))) from error
+        raise
     if failures:
         raise failures[0]

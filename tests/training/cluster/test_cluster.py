@@ -118,6 +118,21 @@ def test_workers_may_come_and_go_mid_fit(kind, event, client, mixed_boosted, spr
     assert disturbed.record["scores"] == calm.record["scores"]
 
 
+def test_a_worker_may_die_between_finishing_and_handing_over(client, monkeypatch):
+    cluster, gather = connection.Cluster(client), client.gather
+    worker, process = min(client.run(os.getpid).items())
+    future = cluster.submit(worker, "sum", connection.dumps(int))
+    future.result()
+
+    def late(*arguments, **named):
+        os.kill(process, signal.SIGKILL)
+        return gather(*arguments, **named)
+
+    monkeypatch.setattr(client, "gather", late)
+    with pytest.raises(connection.WorkerLost):
+        cluster.results({worker: future})
+
+
 def test_a_dask_frame_and_a_folder_of_parquet(client, mixed_csv, mixed_linear, tmp_path):
     frame = pl.read_csv(mixed_csv)
     for number, part in enumerate(frame.iter_slices(7000)):

@@ -1,7 +1,9 @@
 """Reaching a Dask cluster: its workers, and tasks that run on a chosen one or fail in bounded time."""
 
+import asyncio
 import concurrent.futures
 import contextlib
+import logging
 import pickle
 import time
 import uuid
@@ -39,6 +41,10 @@ def connect(address: str) -> Iterator[Any]:
     try:
         yield client
     finally:
+        if (
+            client.status != "running"
+        ):  # Dask would log a traceback for each try to reconnect that is cut short
+            logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
         with contextlib.suppress(TimeoutError, OSError):
             client.close(timeout=2)
 
@@ -83,22 +89,26 @@ class Cluster:
     def results(self, futures: Mapping[str, Any], waiting: Callable[[], None] = lambda: None) -> list[Any]:
         """Of one task on each of some workers."""
         from distributed import KilledWorker
+        from distributed.comm import CommClosedError
 
-        while True:
-            try:
-                for future in futures.values():
-                    future.exception(LOOK_SECONDS)
-                results = self.client.gather(list(futures.values()))
-            except TimeoutError:
+        async def gather() -> list[Any]:
+            return await self.client.gather(list(futures.values()), asynchronous=True)
+
+        # A plain gather would wait for ever if a worker died between finishing and handing over.
+        fetch = self._ask(lambda: asyncio.run_coroutine_threadsafe(gather(), self.client.loop.asyncio_loop))
+        try:
+            while not concurrent.futures.wait([fetch], LOOK_SECONDS).done:
                 waiting()
-                if futures.keys() <= self.workers().keys():
-                    continue
-            except (KilledWorker, concurrent.futures.CancelledError):
-                pass
-            else:
-                self._losses = 0
-                return results
-            raise self._loss()
+                if not futures.keys() <= self.workers().keys():
+                    raise self._loss()
+            results = fetch.result()
+        except (KilledWorker, concurrent.futures.CancelledError, CommClosedError):
+            raise self._loss() from None
+        finally:
+            for future in futures.values():  # which also ends a gather that is still waiting
+                future.release()
+        self._losses = 0
+        return results
 
     def call(self, function: Callable[[], Any]) -> Any:
         """Run a function on any one worker, and on another if that one is lost."""
