@@ -23,7 +23,6 @@ from benchmarks.harness import header, row
 
 LEVELS = (12, 200, 1000, 3000)
 CHUNK_ROWS = 250_000
-STOCHASTIC = ("stochastic", "minibatch", "momentum", "nesterov", "adagrad", "rmsprop", "adam")
 
 
 def table(rows, seed):
@@ -113,8 +112,8 @@ def order():
     """A limit of 100MB sends every block to disk."""
     test = table(200_000, 10**9)
     epochs = {"model": "linear", "alpha": 5e-6, "max_iter": 2}
-    fits = {"linear": {"model": "linear"}, "100 trees": {"model": "boosted", "n_estimators": 100}}
-    fits |= {f"{name}, 2 epochs": epochs | {"optimizer": name} for name in STOCHASTIC}
+    fits = {"linear": {"model": "linear"}, "30 trees": {"model": "boosted", "n_estimators": 30}}
+    fits |= {f"{name}, 2 epochs": epochs | {"optimizer": name} for name in ("stochastic", "adam")}
     with generated(1_000_000) as path, tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore", ds.DownslopeWarning)
         pl.read_csv(path).sort("_label", "c1").write_csv(in_order := Path(folder) / "sorted.csv")

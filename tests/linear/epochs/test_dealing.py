@@ -54,12 +54,13 @@ def test_each_weighted_row_comes_once_and_each_hand_spans_the_input(kind):
     assert len(hands) > 15
     for hand in hands:
         assert abs(np.mean(hand < SIZE / 2) - 0.5) < 0.06
+        assert len(np.unique(hand * 25 // SIZE)) == 25
         assert abs(np.corrcoef(hand[1:], hand[:-1])[0, 1]) < 0.12
     assert set(hands[0]) != set(dealt(kind, 1, epoch=1)[0])
 
 
 @pytest.mark.parametrize("optimizer", ["stochastic", "adam"])
-def test_sorted_rows_train_as_well_and_no_place_or_thread_count_changes_a_bit(optimizer, rng):
+def test_sorted_rows_train_as_well_and_no_thread_count_changes_a_bit(optimizer, rng):
     X = rng.normal(size=(30_000, 3))
     y = 1.0 * (X.sum(axis=1) + rng.logistic(size=len(X)) > 0)
     blocks = pieces(Block.of(Rows.of(X), y).take(np.argsort(y)))
@@ -70,7 +71,7 @@ def test_sorted_rows_train_as_well_and_no_place_or_thread_count_changes_a_bit(op
         )
 
     sources = MemorySource(blocks, 1), MemorySource(blocks, 3), Elsewhere(blocks, 2)
-    first, *others = (fitted(source, optimizer=optimizer, max_iter=2) for source in sources)
-    assert first.facts["objective"] < 1.002 * fitted(sources[0]).facts["objective"]
-    for other in others:
-        np.testing.assert_array_equal(other.predictor.centred_coef, first.predictor.centred_coef)
+    first, threaded, elsewhere = (fitted(source, optimizer=optimizer, max_iter=2) for source in sources)
+    for fit in first, elsewhere:
+        assert fit.facts["objective"] < 1.002 * fitted(sources[0]).facts["objective"]
+    np.testing.assert_array_equal(threaded.predictor.centred_coef, first.predictor.centred_coef)

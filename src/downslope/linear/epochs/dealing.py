@@ -26,7 +26,7 @@ SHARED_CELLS = 1 << 24  # in a hand that is read in place: some hundredths of a 
 SHARED_ROWS = 1 << 16
 FEW_CELLS = 1 << 18  # a chunk this small is one hand, with no dealer
 RUNS = 1024  # in a hand, at least
-MOST_BLOCKS = 64  # that one hand draws on, or a long file would cost time in the square of its length
+MOST_BLOCKS = 64  # on disk that one hand draws on, or a long file would cost time in the square of its length
 
 
 class Hand(NamedTuple):
@@ -83,8 +83,12 @@ class Gathering:
     def __init__(self, source: Source[Block], coordinates: Coordinates, seed: int | None, cells: int) -> None:
         self.source, self.coordinates, self.seed = source, coordinates, seed
         # Group g is every block whose position leaves the remainder g, so each spans the whole input.
-        self.groups = len(source) if seed is None else math.ceil(len(source) / MOST_BLOCKS)
-        wanted = max(COPIED_CELLS, CELLS_PER_VISIT * len(source) // self.groups)
+        self.groups = len(source)
+        if seed is not None:
+            self.groups = 1 if source.in_memory else math.ceil(len(source) / MOST_BLOCKS)
+            self.source = _blended(source, self.groups, seed) if self.groups > 1 else source
+        visits = len(source) / self.groups  # with very many, both hands and the number of visits give way
+        wanted = max(COPIED_CELLS, int(CELLS_PER_VISIT * math.sqrt(visits * min(visits, MOST_BLOCKS))))
         self.hands = max(1, math.ceil(cells / self.groups / wanted))
         self._spaces = itertools.cycle([Space(), Space()])
 
@@ -165,6 +169,28 @@ def gather(pieces: list[Hand], coordinates: Coordinates, space: Space | None = N
     for array in (*rows, *into[1:4]):
         array.setflags(write=False)
     return into
+
+
+def _blended(source: Source[Block], length: int, seed: int) -> Source[Block]:
+    """A copy in which every `length` neighbouring blocks have shared out their rows.
+
+    Without it, a level whose rows all lie in one block would be missing from most groups.
+    """
+    positions = {first: at for at, first in enumerate(source.collect(lambda block: block.first_row))}
+    last_start = (len(source) // length - 1) * length
+
+    def blend(block: Block) -> Block:
+        position = positions[block.first_row]
+        start = min(position - position % length, last_start)
+        neighbours, shares = range(start, len(source) if start == last_start else start + length), []
+        for other in neighbours:
+            own = source[other]
+            run = max(1, own.size // len(neighbours) // RUNS)
+            picks = _drawn(own, position - start, len(neighbours), run, _key(seed, -2, other))
+            shares.append(own.take(picks.astype(np.intp)))
+        return Block.stacked(shares)
+
+    return source.derive(blend)
 
 
 def _key(seed: int, epoch: int, place: int) -> int:
