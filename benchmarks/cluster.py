@@ -53,9 +53,9 @@ def show_traffic(traffic):
 
 
 def linear():
-    here = trained(None, {"model": "linear"}, 2)
+    here = trained(None, {"model": "linear"}, 3)
     with two_workers() as client:
-        there = trained(client, {"model": "linear"}, 2)
+        there = trained(client, {"model": "linear"}, 3)
     header(f"linear, {ROWS:,} rows", "seconds", "objective")
     for name, (seconds, model, _) in ("one process", here), ("two workers", there):
         row(name, seconds, f"{model.fit.facts['objective']:.9f}")

@@ -130,12 +130,9 @@ def new_categorical() -> pl.DataType:
 
 def labels_in(coded: pl.Series) -> tuple[pl.Series, np.ndarray]:
     """A Categorical's labels in the order of their codes, and how many cells have each code, used or not."""
-    present = coded.drop_nulls()
-    codes = present.to_physical().to_numpy().astype(np.intp)
-    sizes = np.bincount(codes)
-    examples = np.empty(len(sizes), np.intp)
-    examples[codes] = np.arange(len(codes))
-    return present.gather(examples[sizes > 0]).cast(pl.String), sizes
+    assert isinstance(coded.dtype, pl.Categorical)
+    sizes = np.bincount(coded.drop_nulls().to_physical().to_numpy())
+    return coded.dtype.categories.to_series().gather(np.flatnonzero(sizes)).alias(coded.name), sizes
 
 
 def _tidy(cell: str) -> str:

@@ -147,7 +147,9 @@ class Survey(ABC):
         if self.first_stray is None:
             unexcused = [cell for cell in counts if cell.strip(PADDING) not in self.excused]
             if unexcused:
-                self.first_stray = batch.example(batch.cells.is_in(unexcused).arg_true()[0])
+                early = batch.cells.head(5 * _FIRST_CELLS).is_in(unexcused).arg_true()
+                rows = early if len(early) else batch.cells.is_in(unexcused).arg_true()
+                self.first_stray = batch.example(rows[0])
 
     def describe_strays(self) -> str:
         count = self.misfits - sum(self.strays[word] for word in self.excused)
