@@ -73,7 +73,8 @@ class Scorer:
         return np.concatenate([scores for scores, _ in parts]), far
 
     def _of_piece(self, rows: Rows) -> Scores:
-        return self._predictor.scores(rows), self.watch.far(rows.numbers)
+        far = self.watch.far(rows.numbers)  # first, as it brings the rows into the cache in order
+        return self._predictor.scores(rows), far
 
     @functools.cached_property
     def _encode_row(self) -> Callable[[Any], tuple[Rows, dict[str, int]] | None]:

@@ -141,16 +141,33 @@ def _search_steps(thresholds: np.ndarray) -> list[np.ndarray]:
 @lean
 def _rank(sweep: Sweep, table: np.ndarray, count: int, found: np.ndarray, ranks: np.ndarray) -> None:
     for scale in range(len(sweep.scales)):
-        cells = table[sweep.scales[scale, 0]]
-        for k in range(count):
-            found[k] = 0
-        for step in range(sweep.scales[scale, 1], sweep.scales[scale, 2]):
+        cells, first, gaps = table[sweep.scales[scale, 0]], sweep.scales[scale, 1], 0
+        top = sweep.marks[sweep.steps[first] :]
+        for k in range(count):  # all rows meet the same marks first, so this loop vectorises over rows
+            below = 0
+            for j in range(LANES):
+                below += top[j] < cells[k]
+            found[k] = below
+            gaps += cells[k] != cells[k]
+        last, low, high = sweep.scales[scale, 2] - 1, ranks[2 * scale], ranks[2 * scale + 1]
+        for step in range(first + 1, last):
             start = sweep.steps[step]
             for k in range(count):
-                found[k] = found[k] * FAN + count_below(sweep.marks, start + found[k] * LANES, cells[k])
-        for k in range(count):  # a gap is below no mark
-            ranks[2 * scale, k] = found[k] + LOWEST
-            ranks[2 * scale + 1, k] = found[k] + LOWEST if cells[k] == cells[k] else HIGHEST
+                found[k] = _narrowed(found[k], sweep.marks, start, cells[k])
+        start = sweep.steps[last]
+        if first == last:
+            for k in range(count):
+                low[k] = high[k] = found[k] + LOWEST
+        else:
+            for k in range(count):
+                low[k] = high[k] = _narrowed(found[k], sweep.marks, start, cells[k]) + LOWEST
+        for k in range(count if gaps else 0):  # a gap is below no mark
+            high[k] = low[k] if cells[k] == cells[k] else HIGHEST
+
+
+@lean
+def _narrowed(rank: int, marks: np.ndarray, start: int, cell: float) -> int:
+    return rank * FAN + count_below(marks, start + rank * LANES, cell)
 
 
 @lean
