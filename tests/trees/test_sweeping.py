@@ -10,7 +10,7 @@ from downslope.trees.forest import SWEEP_AFTER, Forest, Trees
 from downslope.trees.sweeping import Sweep, swept_scores
 
 COLUMNS = 6
-CHOICES = np.array([1, 8, 9, 81, 255, 900])  # thresholds for each column, on both sides of each limit
+CHOICES = np.array([1, 12, 13, 65, 255, 900])  # thresholds for each column, on both sides of each limit
 
 
 def random_forest(rng, leaf_counts):

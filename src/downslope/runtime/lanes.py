@@ -16,6 +16,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 LANES = 8
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
+COUNTED = 4  # what one common register holds: joining the results of two costs more than it saves
 BYTES = 128
 _OCTETS = ir.VectorType(ir.IntType(8), BYTES)
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
@@ -98,12 +99,14 @@ def unless_missing(_typing: Any, tested: Any, kept: Any) -> Any:
 
 @intrinsic
 def count_below(_typing: Any, array: Any, start: Any, number: Any) -> Any:
-    """How many of the LANES float64 values from `start` on are below the number."""
+    """How many of the COUNTED float64 values from `start` on are below the number."""
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        address, _ = _address(context, builder, signature.args[0], given[0], given[1])
-        below = builder.fcmp_ordered("<", builder.load(address, align=8), _repeated(builder, given[2]))
-        return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(LANES)), _I64))
+        address, _ = _address(context, builder, signature.args[0], given[0], given[1], COUNTED)
+        below = builder.fcmp_ordered(
+            "<", builder.load(address, align=8), _repeated(builder, given[2], COUNTED)
+        )
+        return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(COUNTED)), _I64))
 
     return types.int64(array, types.intp, types.float64), emit
 

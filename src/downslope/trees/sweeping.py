@@ -11,7 +11,7 @@ import numpy as np
 
 from downslope.parts.rows import Rows
 from downslope.runtime.compiling import kernel
-from downslope.runtime.lanes import BYTES, LANES, count_below, raised_where, store_bytes, zero_bytes
+from downslope.runtime.lanes import BYTES, COUNTED, count_below, raised_where, store_bytes, zero_bytes
 from downslope.trees.features import Features, fill_features
 from downslope.trees.nodes import lean
 from downslope.trees.settings import DEEPEST
@@ -23,7 +23,8 @@ U = np.uint64
 MOST_LEAVES = 256  # that a byte can number
 MOST_MEAN_NODES = 800
 MOST_CUTS = 255  # of one scale. A feature with more thresholds has several.
-FAN = LANES + 1  # ways that one step of a search can go
+FIRST_MARKS = 12  # the thresholds that a search for a rank tries first
+FAN = COUNTED + 1  # ways that each later step can go
 LOWEST, HIGHEST = -128, 127  # ranks are signed, as the processor's comparison of bytes is
 SPLIT = np.dtype([("place", "u4"), ("cut", "i1"), ("first", "u1"), ("skipped", "u1")], align=True)
 
@@ -33,7 +34,7 @@ class Sweep(NamedTuple):
 
     scales: np.ndarray  # for each: its feature, and its first and last step
     steps: np.ndarray  # where each step of a search starts in `marks`
-    marks: np.ndarray  # LANES thresholds for each way that the steps before can have gone
+    marks: np.ndarray  # a step's thresholds, for each way that the steps before can have gone
     routes: np.ndarray  # for each tree: its first and last split, its first leaf and its output
     splits: np.ndarray
     values: np.ndarray  # of the leaves, from the left
@@ -128,14 +129,14 @@ def _scales(
 
 
 def _search_steps(thresholds: np.ndarray) -> list[np.ndarray]:
-    """Each step finds one digit of a rank in base FAN, the highest first."""
+    """Each step after the first adds one digit to a rank, in base FAN."""
     steps = []
-    while len(thresholds):
+    while len(thresholds) > FIRST_MARKS:
         groups = np.full((len(thresholds) // FAN + 1, FAN), np.inf)
         groups.reshape(-1)[: len(thresholds)] = thresholds
         steps.append(groups[:, :-1].ravel())
         thresholds = groups[:-1, -1]
-    return steps[::-1]
+    return [np.append(thresholds, [np.inf] * (FIRST_MARKS - len(thresholds))), *steps[::-1]]
 
 
 @lean
@@ -145,7 +146,7 @@ def _rank(sweep: Sweep, table: np.ndarray, count: int, found: np.ndarray, ranks:
         top = sweep.marks[sweep.steps[first] :]
         for k in range(count):  # all rows meet the same marks first, so this loop vectorises over rows
             below = 0
-            for j in range(LANES):
+            for j in range(FIRST_MARKS):
                 below += top[j] < cells[k]
             found[k] = below
             gaps += cells[k] != cells[k]
@@ -167,7 +168,7 @@ def _rank(sweep: Sweep, table: np.ndarray, count: int, found: np.ndarray, ranks:
 
 @lean
 def _narrowed(rank: int, marks: np.ndarray, start: int, cell: float) -> int:
-    return rank * FAN + count_below(marks, start + rank * LANES, cell)
+    return rank * FAN + count_below(marks, start + rank * COUNTED, cell)
 
 
 @lean
