@@ -64,9 +64,10 @@ class MatrixEncoder:
 
     def matrix_of(self, given: Any) -> tuple[Any, bool]:
         """A CSR matrix if the model is sparse and else an array, and whether names were passed over."""
-        if type(given) is dict and given.keys() == self._names.keys():
-            cells = [given[name] for name in self._names]
-            given = np.array([cells], np.float64) if set(map(type, cells)) <= {float, int, bool} else given
+        if type(given) is dict and len(given) == self.width:
+            cells = list(map(given.get, self._names))
+            if {float, int, bool}.issuperset(map(type, cells)):
+                given = np.fromiter(cells, np.float64, self.width)[None]
         if type(given) is np.ndarray and given.shape[1:] == (self.width,) and given.dtype.kind == "f":
             table: Any = given
             by_position = False
