@@ -30,7 +30,7 @@ def connect(address: str) -> Iterator[Any]:
     try:
         from distributed import Client
     except ImportError:
-        raise DownslopeError('A cluster needs Dask: pip install "downslope[dask]".') from None
+        raise DownslopeError('A cluster needs Dask: pip install "dask[distributed]".') from None
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TimeoutError, RuntimeError) as error:

@@ -11,7 +11,7 @@ from downslope.runtime.errors import DownslopeError
 try:
     from onnx import helper, numpy_helper
 except ImportError:
-    raise DownslopeError('Export needs the onnx package: pip install "downslope[onnx]".') from None
+    raise DownslopeError("Export needs the onnx package: pip install onnx.") from None
 
 ML = "ai.onnx.ml"
 OPSETS = {"": 21, ML: 5}  # the first in which trees work in float64
