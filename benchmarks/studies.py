@@ -15,7 +15,7 @@ import polars as pl
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
-from sklearn.model_selection import KFold, StratifiedKFold, cross_val_score
+from sklearn.model_selection import KFold, StratifiedKFold, cross_val_score, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -34,9 +34,22 @@ REPORTS = {
 
 def run(*cases):
     warnings.simplefilter("ignore", ds.DownslopeWarning)
-    for case in cases or ("folds", "findings", "reports", "tuning"):
+    for case in cases or ("published", "folds", "findings", "reports", "tuning"):
         globals()[case]()
         print()
+
+
+def published():
+    """Boston by the published recipe: blanks filled, a 70/30 split, and five unshuffled folds."""
+    frame = pd.read_csv(TABLES / "boston.csv")
+    training, test = train_test_split(frame.fillna(frame.median()), test_size=0.3, random_state=42)
+    steps = {"learning_rate": 0.01, "max_iter": 1000, "early_stopping": True}
+    runs = ["constant", "adaptive", "exact"]
+    comparison = ds.compare(training, "medv", runs=runs, test=test, ordered=True, alpha=0, **steps)
+    names, *lines = comparison.cells()
+    header(*names)
+    for line in lines:
+        row(*line)
 
 
 def folds():

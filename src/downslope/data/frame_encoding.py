@@ -194,8 +194,9 @@ def _encode(column: Column, cells: pl.Series) -> tuple[np.ndarray | None, list[n
     if column.kind == "text":
         number = np.log1p(as_numbers(as_text(cells).str.len_chars()))
     elif cells.null_count() < len(cells) and not _fits(form_of(cells), column.kind):
+        found = "text" if form_of(cells) == "label" else cells.dtype
         raise DownslopeError(
-            f'Column "{column.name}" was a {column.kind} in training, but holds {cells.dtype} here.'
+            f'Column "{column.name}" was a {column.kind} in training, but holds {found} here.'
         )
     elif column.kind in ("date", "time"):
         return _encode_moments(column, cells)

@@ -181,6 +181,10 @@ def _from_pandas(name: str, values: Any) -> "pl.Series":
 
         levels = as_text(levels)
         levels = levels.cast(pl.Enum(levels.drop_nulls().unique()))
+    elif levels.dtype == pl.String:
+        from downslope.data.reading.frames import coded_if_words
+
+        levels = coded_if_words(levels, len(codes))
     return levels.extend_constant(None, 1).gather(codes)  # pandas' code for missing is -1: the last
 
 

@@ -15,6 +15,7 @@ from downslope.parts.penalties import Penalty
 OnStep = Callable[[Callable[[], np.ndarray], float, float], None]
 
 SKETCH_CELLS = 1_000_000  # on less data, a pass costs no more than a step on a sample
+COSTLY_CELLS = 100_000  # from here, a pass is worth sparing
 NEGLIGIBLE = 1e-10  # an objective below this share of the first one counts as zero
 ROUNDING = 1e-6  # a gap that no step can close counts as converged below this
 SEPARABLE = 1e-6  # a mean log loss below this comes only from coefficients that run away
@@ -132,7 +133,7 @@ class Newton:
     def _evaluate(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """Exact curvature tells all about squared error with no pass, unless rounding could show."""
         problem, curvature = self.problem, self.steering.curvature
-        if problem.is_quadratic and curvature.exact and problem.scaling.cells > SKETCH_CELLS:
+        if problem.is_quadratic and curvature.exact and problem.scaling.cells > COSTLY_CELLS:
             move, change = (point - self.point)[0], np.zeros_like(self.gradient)
             change[0, curvature.members] = curvature.matrix @ move[curvature.members]
             loss = self.loss + float(move @ (self.gradient + change / 2)[0])

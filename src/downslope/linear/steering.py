@@ -13,6 +13,7 @@ from downslope.linear.steps import Secant, proximal_newton, quasi_newton
 from downslope.parts.penalties import Penalty
 
 SMALLEST_WORKING_SET = 128
+QUADRATIC_STRIDE = 4  # exact curvature solves squared error in one step, so a sample must save more
 WIDE = 100_000  # coefficients, past which a long memory of secants costs more than a pass
 
 
@@ -54,7 +55,7 @@ class Steering:
     def sample(self, members: int) -> Problem:
         wanted = sample_size(self.problem, members) * self.effort
         stride = self.problem.rows // wanted
-        if stride < 2:
+        if stride < (QUADRATIC_STRIDE if self.problem.is_quadratic else 2):
             return self.problem
         if stride not in self.samples:
             self.samples = {stride: self.problem.thinned(wanted)}

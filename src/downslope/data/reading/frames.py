@@ -7,6 +7,7 @@ import polars as pl
 
 from downslope.data.reading.columns.booleans import Booleans
 from downslope.data.reading.columns.column import Brief, TextColumn, without_numbers
+from downslope.data.reading.columns.labels import new_categorical
 from downslope.data.reading.columns.spelling import Habits, is_missing_word, looks_like_value
 from downslope.data.reading.columns.survey import Batch, Survey
 from downslope.data.reading.hints import EVERY_COLUMN, Hint, stored
@@ -14,6 +15,7 @@ from downslope.data.reading.options import Kind, ReadOptions
 from downslope.runtime.errors import DownslopeError, warn
 
 _PROBES = 16
+_FEW_LEVELS = 200
 _LONG = 20_000  # rows, from which it pays to read each different cell once
 
 
@@ -31,9 +33,10 @@ def type_frame(
         kind = expected.get(name)
         if options.missing and dtype.is_numeric():
             typed.append(without_numbers(frame.get_column(name), options.missing))
-        if dtype != pl.String or kind in ("category", "text"):
+        is_text = dtype == pl.String or (kind is not None and dtype == pl.Categorical)
+        if not is_text or kind in ("category", "text"):
             continue
-        cells = frame.get_column(name)
+        cells = frame.get_column(name).cast(pl.String)
         if kind is None and _holds_words(cells):
             continue
         brief = Brief(name, options, kind, hint=Hint.of(hints, name))
@@ -48,6 +51,14 @@ def type_frame(
             choice = survey.choice(batch.file)
             learned[name] = Hint(column.strays(), None if choice is None else survey.conventions[choice])
     return (frame.with_columns(typed) if typed else frame), {**hints, **stored(learned)}
+
+
+def coded_if_words(levels: pl.Series, rows: int) -> pl.Series:
+    """A long column's distinct cells, as a Categorical if all are words, so that no row is hashed again."""
+    if rows < _LONG or len(levels) > _FEW_LEVELS:
+        return levels
+    words = [level for level in levels if not is_missing_word(level)]
+    return levels.cast(new_categorical()) if words and not any(map(looks_like_value, words)) else levels
 
 
 def _observed(brief: Brief, cells: pl.Series) -> tuple[TextColumn, Batch]:
