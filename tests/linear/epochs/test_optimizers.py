@@ -196,3 +196,11 @@ def test_ctrl_c_keeps_the_best_model_so_far(line):
 def test_a_bad_setting_is_named(setting, line):
     with pytest.raises(ds.DownslopeError, match=next(iter(setting))):
         ds.LinearRegressor(**setting).fit(*line)
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "rmsprop", "adagrad"])
+def test_the_optimal_schedule_does_not_starve_a_target_in_large_units(rng, optimizer):
+    X = rng.normal(size=(500, 3))
+    y = 1e5 * (X.sum(axis=1) + rng.normal(size=500) / 3)
+    model = ds.LinearRegressor(optimizer=optimizer, schedule="optimal", alpha=0.003).fit(X, y)
+    assert model.coef_ == pytest.approx(ds.LinearRegressor(alpha=0.003).fit(X, y).coef_, rel=0.01)

@@ -141,11 +141,12 @@ class _Epochs:
         settings = self.settings
         if settings.schedule == "optimal" and not self.alpha > 0:
             raise DownslopeError('schedule="optimal" divides by alpha, which is 0. Choose another schedule.')
-        if isinstance(settings.learning_rate, str):
+        first, convexity = settings.learning_rate, self.alpha
+        if isinstance(first, str):
             first = first_rate(self.problem, self.coordinates, self.terrain, self.rule, self.size)
-        else:
-            first = settings.learning_rate
-        return Schedule.named(settings.schedule, first, settings.power_t, self.alpha)
+            if isinstance(self.rule, Adaptive):  # its rate is in the gradient's units, and alpha is not
+                convexity *= math.sqrt(self.size) / self.terrain.slope
+        return Schedule.named(settings.schedule, first, settings.power_t, convexity)
 
     def _plan(self) -> Plan:
         return plan_for(
