@@ -124,9 +124,30 @@ def test_misuse_names_the_cause(two_classes, line, ax):
         "for regression": lambda: plots.residuals(classifier, X, y, ax=ax),
         "holds no rows": lambda: plots.roc(classifier, ax=ax),
         "keep_path": lambda: plots.descent(classifier, X, y, ax=ax),
-        "fitted estimator": lambda: plots.loss(ds.LinearRegressor(), ax=ax),
+        "fitted estimator": lambda: plots.loss(X, ax=ax),
         "two columns": lambda: plots.boundary(ds.LinearClassifier().fit(X[:, :1], y), X[:, :1], y, ax=ax),
         'no column "x7"': lambda: plots.effect(classifier, "x7", X, y, ax=ax),
     }.items():
         with pytest.raises(ds.DownslopeError, match=message):
             draw()
+
+
+def test_the_sgd_estimators_and_comparisons_can_be_drawn(rng):
+    X = rng.normal(size=(200, 1))
+    y = 3 * X[:, 0] + rng.normal(size=200)
+    model = ds.SGDRegressor(eta0=0.01).fit(X, y)
+    np.testing.assert_allclose(
+        plots.predicted(model, X, y).collections[0].get_offsets()[:, 1], model.predict(X)
+    )
+    np.testing.assert_allclose(plots.loss(model).lines[0].get_ydata(), model.history_["loss"])
+    comparison = ds.compare({"x": X[:, 0], "y": y}, "y", runs=["exact"], folds=0)
+    assert len(plots.residuals(comparison).collections[0].get_offsets()) == 40
+    with pytest.raises(ValueError, match="not fitted"):
+        plots.loss(ds.SGDRegressor())
+
+
+def test_an_effect_stands_at_the_level_of_all_rows(rng):
+    frame = pl.DataFrame({"flag": np.arange(5000) % 2, "other": rng.normal(size=5000) * 100})
+    y = frame["flag"] + frame["other"]
+    heights = plots.effect(ds.LinearRegressor(alpha=0).fit(frame, y), "flag", frame, y).lines[0].get_ydata()
+    assert heights == pytest.approx(frame["other"].mean() + np.arange(2), abs=0.5)

@@ -70,11 +70,11 @@ class BaseSGD(Estimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `downslope.load` and the command line open."""
-        self._as_model().save(path)
+        self._model.save(path)
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the model as ONNX. See `Model.export`."""
-        self._as_model().export(path)
+        self._model.export(path)
 
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix, which is smaller when L1 has made most of it zero."""
@@ -96,7 +96,8 @@ class BaseSGD(Estimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _as_model(self) -> Model:
+    @property
+    def _model(self) -> Model:
         check_is_fitted(self)
         coef = np.column_stack([np.atleast_2d(self._dense_coef()), self.intercept_])
         return as_model(self, self._trainer_now(), coef, self._layout, self._summary, self._rows_seen)

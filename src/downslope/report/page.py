@@ -17,7 +17,7 @@ from downslope.runtime.files import replacing
 from downslope.studies.comparison import Comparison
 from downslope.training.evidence import CALLS
 from downslope.training.model import Model
-from downslope.training.wording import best_trials, figure, metric_name, shown_metrics
+from downslope.training.wording import best_trials, score_cells
 
 # Together these bound the page, whatever the size of the data.
 MOST_ROWS = 300
@@ -144,12 +144,7 @@ def _score_tables(model: Model) -> list[Table]:
 
 
 def _scores(named: Mapping[str, Mapping[str, Any]], model: Model, caption: str, chosen: str) -> Table:
-    loss = model.fit.goal.name
-    metrics = shown_metrics(named.values(), loss)
-    rows = [
-        [name, *(figure(own.get(m), named[chosen].get(m)) for m in metrics)] for name, own in named.items()
-    ]
-    header = ["", *(metric_name(metric, loss) for metric in metrics)]
+    header, *rows = score_cells(named, model.fit.goal.name)
     return Table(header, rows, range(1, len(header)), chosen, caption)
 
 

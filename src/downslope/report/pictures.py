@@ -92,6 +92,8 @@ def of_learning(model: Model) -> Iterator[Picture]:
         for owner in leading[:2]:
             title = f"Effect of {shortened(model.encoder.names[owner], 60)}"
             caption = "The average prediction as this column changes and the others stay as they are."
+            if any(feature.owner == owner for feature in scored.layout.numbers):
+                caption += " Ticks show where the rows lie."
             yield Picture(title, caption, partial(plots.effect, scored, owner))
     if model.n_iter_ > 2:
         yield Picture("The descent", "How the loss fell during the fit.", partial(plots.loss, model))
@@ -100,7 +102,7 @@ def of_learning(model: Model) -> Iterator[Picture]:
 def of_tuning(model: Model) -> Iterator[Picture]:
     if "tuning" in model.record:
         caption = (
-            "Every trial got the same cheap look, and the best a closer one. The line is the best so far."
+            "Each trial at its cheap first look. The line is the best so far. A closer look chose the winner."
         )
         yield Picture("Trials", caption, partial(plots.trials, model))
         yield from _of_sweep(model)

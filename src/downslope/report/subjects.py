@@ -13,13 +13,19 @@ from downslope.parts import links
 from downslope.parts.rows import Rows
 from downslope.report.style import plain
 from downslope.runtime.errors import DownslopeError
+from downslope.studies.comparison import Comparison
 from downslope.training.datasets import source_of
 from downslope.training.evidence import EVIDENCE, Evidence
 from downslope.training.model import Model
 
 
 def model_of(given: Any) -> Model:
-    model = getattr(given, "model_", given)
+    """A comparison stands for its best run."""
+    if isinstance(given, Comparison):
+        if not (given.best and given.best.model):
+            raise DownslopeError("No run of this comparison gave a model.")
+        return given.best.model
+    model = given._model if hasattr(type(given), "_model") else given  # an unfitted estimator says so
     if not isinstance(model, Model):
         raise DownslopeError(
             f"Give a downslope model or a fitted estimator, not this {type(given).__name__}."
@@ -29,7 +35,7 @@ def model_of(given: Any) -> Model:
 
 def models_of(given: Any) -> dict[str, Model]:
     """A lone model has an empty label."""
-    if hasattr(given, "runs"):
+    if isinstance(given, Comparison):
         given = {run.name: run.model for run in given.runs if run.model}
     models = given if isinstance(given, Mapping) else {"": given}
     if not models:

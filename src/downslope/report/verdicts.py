@@ -8,6 +8,7 @@ from downslope.studies.comparison import Comparison
 from downslope.training.model import Model
 from downslope.training.wording import (
     HIGHER_IS_BETTER,
+    SHARE,
     cost,
     figure,
     metric_name,
@@ -15,6 +16,7 @@ from downslope.training.wording import (
     shown_metrics,
 )
 
+ALIKE = 0.01
 MEANINGS = {
     "rmse": "large misses weigh more",
     "mae": "average miss",
@@ -37,7 +39,7 @@ def tiles(record: Mapping[str, Any], loss: str) -> list[Tile]:
     scores, baseline = record.get("scores", {}), record.get("baseline", {})
     found = []
     for name in shown_metrics([scores], loss):
-        like = 0.5 if name in HIGHER_IS_BETTER else None  # shares have three decimals, however small
+        like = SHARE if name in HIGHER_IS_BETTER else None
         score, constant = (
             f"{own[name]:.1%}" if name == "accuracy" else figure(own.get(name), like)
             for own in (scores, baseline)
@@ -60,7 +62,7 @@ def of_model(model: Model) -> list[str]:
     if model.fit.goal.classes:
         sentences = [
             f"{subject} got {target} right {scores['accuracy']:.1%} of the time.",
-            f"The best constant answer is right {baseline['accuracy']:.1%} of the time.",
+            f"Always giving the same answer is right {baseline['accuracy']:.1%} of the time.",
         ]
         if model.fit.goal.classes == 2 and scores["auc"] is not None:
             no, yes = map(_quoted, model.classes_.tolist())
@@ -68,7 +70,7 @@ def of_model(model: Model) -> list[str]:
     else:
         sentences = [
             f"{subject} missed {target} by {_roughly(scores['mae'])} on average.",
-            f"The best constant answer misses by {_roughly(baseline['mae'])}.",
+            f"Always giving the same answer misses by {_roughly(baseline['mae'])}.",
         ]
         if (scores["r2"] or 0) > 0:
             sentences.append(f"The model explains {_share(scores['r2'])} of the variation.")
@@ -93,10 +95,27 @@ def of_comparison(comparison: Comparison) -> list[str]:
         if close:
             who = "Every other fitted run is" if len(close) == len(others) > 1 else _are(close)
             sentences.append(f"{who} within one deviation over the folds, so the lead may be chance.")
+    sentences += _of_optimizers(comparison)
     for status in "diverged", "failed":
         if names := [run.name for run in comparison.runs if run.status == status]:
             sentences.append(f"{_named(names)} {status}.")
     return sentences
+
+
+def _of_optimizers(comparison: Comparison) -> list[str]:
+    """Methods that reach one optimum differ only in their time, which the ranking does not show."""
+    linear = [run for run in comparison.runs if run.model and run.recipe.kind == "linear"]
+    costs = [cost(comparison.metric, run.merit(comparison.metric)) for run in linear]
+    least = min(costs, default=0.0)
+    alike = [run for run, own in zip(linear, costs, strict=True) if own - least <= ALIKE * abs(least)]
+    if len(alike) < 2:
+        return []
+    quickest = min(alike, key=lambda run: run.seconds or 0)
+    who = f"All {len(linear)}" if len(alike) == len(linear) > 2 else f"{len(alike)} of the"
+    who = "Both" if len(linear) == 2 else who
+    return [
+        f"{who} linear runs score within {ALIKE:.0%} of each other; {_quoted(quickest.name)} was quickest."
+    ]
 
 
 def _of_tuning(model: Model) -> list[str]:

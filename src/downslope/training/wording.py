@@ -16,6 +16,7 @@ METRIC_NAMES = {
     "auc": "AUC",
 }
 HIGHER_IS_BETTER = ("r2", "accuracy", "auc")
+SHARE = 0.5  # as `like`, it gives three decimals, however small the score
 _OWN_METRICS = {"squared_error": "rmse", "absolute_error": "mae", "log_loss": "log_loss"}
 
 
@@ -53,9 +54,24 @@ def figure(score: float | None, like: float | None = None) -> str:
         return ""
     size = abs(score if like is None else like)
     if abs(score) >= 1e12 or not (1e-4 <= size < 1e12 or size == 0):
-        return f"{score:.3g}"
+        return f"{score:.3g}" if abs(score) < 999.5 or abs(score) >= 1e12 else f"{score:,.0f}"
     magnitude = math.floor(math.log10(size)) if size else 0
     return f"{score:z,.{max(0, 3 - magnitude - (magnitude < 0))}f}"
+
+
+def score_cells(named: Mapping[str, Mapping[str, Any]], loss: str) -> list[list[str]]:
+    """A table, header first, with a row of scores for each name. A column's decimals line up."""
+    lines = [[""], *([name] for name in named)]
+    for metric in shown_metrics(named.values(), loss):
+        scores = [own.get(metric) for own in named.values()]
+        sizes = [
+            abs(own[metric] or 0) for name, own in named.items() if name != "deviation" and metric in own
+        ]
+        like = SHARE if metric in HIGHER_IS_BETTER else min(sizes)
+        cells = [metric_name(metric, loss), *(figure(score, like) for score in scores)]
+        for line, cell in zip(lines, cells, strict=True):
+            line.append(cell)
+    return lines
 
 
 def settings_text(settings: Mapping[str, Any]) -> str:

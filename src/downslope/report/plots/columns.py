@@ -15,6 +15,7 @@ from downslope.report.style import BLUE, MUTED, ORANGE, RULE, canvas, colour, le
 from downslope.report.subjects import Scored, model_of
 from downslope.runtime.errors import DownslopeError, suggestion
 from downslope.training.coefficients import linear_part, named_positions, terms
+from downslope.training.wording import figure
 
 MOST_BARS = 12
 MOST_LINES = 8
@@ -93,6 +94,8 @@ def effect(model: Any, column: str | int, X: Any = None, y: Any = None, ax: Axes
         ]
         name_rows(ax, [levels[code] for code in values[donors[order]]])
         ax.set_ylim(len(order) - 0.4, -0.6)
+        if means.shape[1] == 1:
+            _label_dots(ax, means[order, 0], links.has_probabilities(scored.goal.name))
     if 1 < means.shape[1] <= len(style.COLOURS):  # a class keeps its colour from plot to plot
         for line, k in zip(lines, shown, strict=True):
             line.set_color(colour(k))
@@ -136,7 +139,7 @@ def _commonest(codes: np.ndarray) -> np.ndarray:
 
 def _mean_outcomes(scored: Scored, donors: np.ndarray, numbers: list[int], codes: list[int]) -> np.ndarray:
     """Each donor row lends all that the column is encoded as, so a date brings its month and weekday."""
-    background = style.some(scored.block.size, BACKGROUND)
+    background = _typical_rows(scored)
     block: Block = scored.block.take(np.tile(background, len(donors)))
     lent, changed = scored.block.rows.take(donors[:, : len(background)].ravel()), []
     for own, other, places in (
@@ -148,6 +151,14 @@ def _mean_outcomes(scored: Scored, donors: np.ndarray, numbers: list[int], codes
     scores = scored.scores_of(block._replace(rows=Rows.of(changed[0], changed[1], block.rows[2:])))
     outcomes = scored.outcomes(scores).reshape(len(donors), len(background), -1)
     return np.average(outcomes, axis=1, weights=scored.weights[background])
+
+
+def _typical_rows(scored: Scored) -> np.ndarray:
+    """Evenly spread over the predictions. As few rows drawn at random would lift or sink the whole curve."""
+    scores = scored.scores
+    order = np.argsort(scores.argmax(axis=1) if scores.shape[1] > 1 else scores[:, 0], kind="stable")
+    count = min(BACKGROUND, len(order))
+    return order[((np.arange(count) + 0.5) * len(order) / count).astype(int)]
 
 
 def _draw_curves(
@@ -166,6 +177,15 @@ def _draw_curves(
     elif not (x % 1).any():
         ax.locator_params(axis="x", integer=True)
     return lines
+
+
+def _label_dots(ax: Axes, means: np.ndarray, are_chances: bool) -> None:
+    look: Any = {"textcoords": "offset points", "va": "center", "color": MUTED, "fontsize": 9}
+    for place, mean in enumerate(means):
+        text = f"{mean:.1%}" if are_chances else figure(mean, np.abs(means).max())
+        ax.annotate(text, (mean, place), (7, 0), **look)
+    low, high = ax.get_xlim()
+    ax.set_xlim(low, high + 0.2 * (high - low))
 
 
 def _outcome_name(scored: Scored) -> str:

@@ -29,6 +29,8 @@ MOST_LABELLED = 64
 
 def scores(comparison: Comparison, ax: Axes | None = None) -> Axes:
     """Each run's cross-validated mean and deviation, and its test score, best first."""
+    if not isinstance(comparison, Comparison):
+        raise DownslopeError(f"Give what compare returns, not this {type(comparison).__name__}.")
     metric = comparison.metric
     best = comparison.best
     runs = sorted(comparison.runs, key=lambda run: (run is not best, cost(metric, run.merit(metric))))
