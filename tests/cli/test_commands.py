@@ -140,3 +140,34 @@ def test_predict_counts_unseen_categories_and_far_values(run, sales):
     for output in ("", "-o out.csv"):
         found = json.loads(run(f"predict price.slope new.csv --json {output}")[1])
         assert (found["unseen_categories"], found["far_outside_range"]) == ({"city": 2}, {"size": 300})
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--set target=size", "Use the flag --target"),
+        ("--set quantile=0.9", "Add --set loss=quantile"),
+        ("--drop id,dear", "once for each column"),
+        ("--weight size --group Size", "already has another role"),
+        ("--report price.pdf", "name it price.html"),
+    ],
+)
+def test_flags_that_would_not_do_what_they_seem_to_are_refused(run, sales, flags, message):
+    code, _, complaint = run(f"train sales.csv --target price --model linear {flags}")
+    assert code == 1
+    assert message in complaint
+    assert not Path("price.slope").exists()
+
+
+def test_a_verbose_fit_leaves_json_alone_on_standard_output(run, sales):
+    _, shown, logged = run("train sales.csv --target price --set verbose=1 --set max_iter=1e3 --json")
+    assert json.loads(shown)["rows"] == 300
+    assert "1: loss" in logged
+
+
+def test_a_column_of_scores_lines_up(run, sales):
+    lines = run("train sales.csv --target price --model linear --folds 3")[1].splitlines()
+    scores = [line for line in lines if line.startswith(("  fold", "  mean", "  deviation"))]
+    assert len(scores) == 5
+    assert len({tuple(at for at, sign in enumerate(line) if sign == ".") for line in scores}) == 1
+    assert all(line == line.rstrip() for line in lines)

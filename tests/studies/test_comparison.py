@@ -59,6 +59,7 @@ def test_every_usual_run_fits_a_line(line):
         ({"runs": ["adamm"]}, 'Did you mean "adam"'),
         ({"runs": []}, "no runs"),
         ({"alhpa": 1}, 'Did you mean "alpha"'),
+        ({"runs": {"a": {"optimizer": "auto", "learning_rate": 0.1}}}, "takes no step size"),
         ({"metric": "auc"}, "metric cannot be"),
         ({"runs": ["exact"], "test": pl.DataFrame({"y": [1.0]})}, 'no column "x"'),
     ],
@@ -88,3 +89,24 @@ def test_the_command(line, tmp_path, capsys):
     with pytest.raises(SystemExit, match="0"):
         main(arguments)
     assert f"{exact['cross_validation']['mean']['r2']:.3f} ± " in capsys.readouterr().out
+
+
+def test_runs_can_be_listed_and_a_setting_that_none_takes_is_noted(line):
+    comparison = ds.compare(
+        line, "y", runs={"a": "exact", "b": "adam"}, model="boosted", max_depth=2, folds=0
+    )
+    assert [run.recipe.settings.optimizer for run in comparison] == ["auto", "adam"]
+    assert comparison.notes == ['No run takes the setting "max_depth", so it had no effect.']
+    with pytest.raises(ds.DownslopeError, match='Did you mean "rmse"'):
+        comparison.table("mse")
+
+
+def test_the_command_tells_one_run_from_the_next(line, tmp_path, capsys):
+    line.with_columns(y=pl.col("y").gt(20).cast(int)).write_csv(path := tmp_path / "line.csv")
+    start, weighted = ["compare", str(path), "--target", "y", "--folds", "0"], 'class_weight={"0":1,"1":2}'
+    with pytest.raises(SystemExit, match="0"):
+        main([*start, "--json", "--run", f"exact,{weighted}"])
+    assert [run["name"] for run in json.loads(capsys.readouterr().out)["runs"]] == ["exact", weighted]
+    with pytest.raises(SystemExit, match="1"):
+        main([*start, "--run", "adam momentum"])
+    assert "commas" in capsys.readouterr().err

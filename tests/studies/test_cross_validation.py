@@ -70,3 +70,11 @@ def test_impossible_splits_name_the_cause(visits, options, message):
 def test_a_missing_time_is_refused(visits):
     with pytest.raises(ds.DownslopeError, match="a time in every row"):
         ds.cross_validate(visits.with_columns(pl.col("week").replace(3, None)), "y", time="week")
+
+
+def test_a_group_is_found_whatever_its_case_and_underscores(rng, tmp_path):
+    frame = pl.DataFrame(
+        {"patient_id": np.arange(60) % 10, "x": rng.normal(size=60), "y": rng.normal(size=60)}
+    )
+    frame.write_csv(path := tmp_path / "visits.csv")
+    assert '"patient_id"' in ds.cross_validate(path, "y", group="Patient ID", drop="patientid").split

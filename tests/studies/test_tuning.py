@@ -121,3 +121,8 @@ def test_the_command(sparse_truth, tmp_path, capsys):
     with pytest.raises(SystemExit, match="0"):
         main(arguments)
     assert "The best of 5 trials" in capsys.readouterr().out
+
+
+def test_no_model_is_tried_twice_under_two_spellings(sparse_truth):
+    tuned = ds.tune(sparse_truth, "y", budget=AMPLE, trials=30, **EXACT, alpha=0.1)
+    assert sorted(settings.get("l1_ratio", 0) for settings, _ in trials_of(tuned)) == [0, 0.5, 1]

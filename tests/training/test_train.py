@@ -1,4 +1,7 @@
+import warnings
+
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from sklearn import metrics
@@ -104,3 +107,52 @@ def test_real_text_messages(shared_data):
     model = ds.train(shared_data / "tables" / "SMSSpamCollection.tsv", "column_1", model="linear")
     assert model.record["rows"] == 5574
     assert model.record["scores"]["accuracy"] >= 0.98
+
+
+@pytest.mark.parametrize(
+    ("header", "first", "kind"), [(",x,y\n", 0, "unused"), (",x,y\n", 1950, "number"), ("", 0, "number")]
+)
+def test_saved_row_numbers_do_not_give_away_a_sorted_target(tmp_path, rng, header, first, kind):
+    lines = [f"{first + i},{rng.normal():.3f},{i // 30}\n" for i in range(60)]
+    (path := tmp_path / "sorted.csv").write_text(header + "".join(lines))
+    with warnings.catch_warnings(action="ignore"):
+        model = ds.train(path, "y" if header else "column_3", model="linear")
+    assert model.encoder.columns[0].kind == kind
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"target": np.arange(30.0)}, "use an estimator"),
+        ({"target": "y", "group": np.arange(30)}, "group must be the name"),
+        ({"target": "y", "separator": ";"}, "ds.ReadOptions"),
+        ({"target": "y", "reading": {}}, "ds.ReadOptions"),
+        ({"target": "y", "threads": "2"}, "whole number"),
+        ({"target": "y", "report": "y.html"}, "write_report"),
+        ({"target": "day"}, "holds dates"),
+    ],
+)
+def test_a_mistaken_call_is_told_what_to_do(options, message):
+    days = np.arange(30)
+    with pytest.raises(ds.DownslopeError, match=message):
+        ds.train({"day": days.astype("datetime64[D]"), "y": days * 0.5}, **options)
+
+
+def test_columns_that_pandas_numbers_can_be_named_by_number(rng):
+    X = rng.normal(size=(50, 3))
+    X[:, 2] += 3 * X[:, 1]
+    model = ds.train(
+        pd.DataFrame(X).assign(noise=X[:, 1] ** 2), 2, drop=[0, "noise"], model="linear", alpha=0
+    )
+    assert (model.target.name, list(model.encoder.kinds)) == ("2", ["1"])
+
+
+def test_long_pandas_text_is_typed_like_any_other(rng):
+    town, size = rng.choice(["Oslo", "Rome", None], 20_000), rng.integers(1, 5, 20_000)
+    columns = {"town": town.tolist(), "size": size.astype(str).tolist(), "y": size + 2.0 * (town == "Oslo")}
+    frame = pd.DataFrame(columns)
+    model, peer = (ds.train(data, "y", model="linear") for data in (frame, pl.DataFrame(columns)))
+    assert model.encoder.columns == peer.encoder.columns
+    np.testing.assert_allclose(model.predict(frame), columns["y"], atol=1e-4)
+    with pytest.raises(ds.DownslopeError, match="a number in training, but holds text"):
+        model.predict(frame.assign(size="large"))

@@ -1,5 +1,6 @@
 """`downslope compare`."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,9 +13,10 @@ from downslope.cli.reports import Metric, Report, check_outputs, write_page
 from downslope.data.reading.options import ReadOptions
 from downslope.runtime.errors import DownslopeError
 
+BETWEEN_RUNS = re.compile(r",(?![^{]*\})")  # not the commas of a dict, such as class_weight's
 RUN_HELP = (
     "An optimizer, a schedule, exact or boosted, with any settings of its own: --run constant,adaptive,exact "
-    'or --run "adam learning_rate=0.1". Repeatable.'
+    'or --run "momentum batch_size=8". Repeatable.'
 )
 
 
@@ -40,7 +42,7 @@ def compare(
     from downslope.cli.terminal import print_json, say, showing_progress
 
     check_outputs(output, report, [*files, *(test or ())])
-    with showing_progress():
+    with showing_progress(as_json):
         from downslope.studies.comparison import compare as compare_runs
 
         asked: Any = {"runs": _runs(runs) if runs else None, "folds": folds, "test": test, "metric": metric}
@@ -65,10 +67,13 @@ def _runs(texts: Sequence[str]) -> dict[str, dict[str, Any]]:
     from downslope.studies.runs import named_settings
 
     runs: dict[str, dict[str, Any]] = {}
-    for words in filter(None, (run.split() for text in texts for run in text.split(","))):
+    for words in filter(None, (run.split() for text in texts for run in BETWEEN_RUNS.split(text))):
         settings = runs.setdefault(" ".join(words), {})
         for word in words:
-            settings.update([parse_setting(word)] if "=" in word else named_settings(word))
+            more = dict([parse_setting(word)]) if "=" in word else named_settings(word)
+            if any(settings.get(name, given) != given for name, given in more.items()):
+                raise DownslopeError(f'"{" ".join(words)}" is more than one run. Put commas between runs.')
+            settings.update(more)
     return runs
 
 
@@ -83,7 +88,7 @@ def _show(comparison: Any) -> None:
     show_table(title, header, rows, right=range(1, len(header) - 1))
     say()
     if "baseline" in record:
-        constant = figure(record["baseline"].get(comparison.metric))
-        say(f"A constant has test {comparison.metric_name} {constant}.")
+        constant = figure(record["baseline"].get(comparison.metric), record["scores"].get(comparison.metric))
+        say(f"The same answer for every row has test {comparison.metric_name} {constant}.")
     show_notes(comparison.notes)
     show_findings(record["findings"])

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from downslope.cli.terminal import print_json, say, show_notes, show_table, showing_progress
-from downslope.data.columns import Column
+from downslope.data.columns import pruned_columns
 from downslope.data.frame_encoding import FrameEncoder
 from downslope.data.reading import ReadOptions, Table, find_inputs, is_libsvm, open_table, read_libsvm
 from downslope.data.reading.inputs import InputFile
@@ -61,7 +61,7 @@ def _describe(table: Table) -> dict[str, Any]:
             progress.report("Reading", rows := rows + batch.height, unit="rows")
 
     summaries = table.read(lambda batches: reduce(merge_all, summaries_of(batches)))
-    encoder = FrameEncoder([Column.of(summary, kinds.get(summary.name), True) for summary in summaries])
+    encoder = FrameEncoder(pruned_columns(summaries, kinds))
     spellings = table.column_notes
     return {
         "name": table.name,

@@ -7,7 +7,7 @@ import numpy as np
 
 from downslope.cli.terminal import print_json, say, show_findings, show_notes, show_table, spelled
 from downslope.training.model import Model
-from downslope.training.wording import best_trials, metric_name, shown_metrics
+from downslope.training.wording import best_trials, score_cells
 
 STRONGEST = 10
 MOST_COLUMNS = 40
@@ -46,7 +46,8 @@ def show_model(description: Mapping[str, Any], everything: bool) -> None:
     _show_columns(description["columns"], everything)
     if tuning := description.get("tuning"):
         header, *best = best_trials(tuning, description["loss"])
-        show_table(f"The best of {len(tuning['trials']):,} trials", header, best, right=[2])
+        if best:
+            show_table(f"The best of {len(tuning['trials']):,} trials", header, best, right=[2])
     if scores := description.get("scores"):
         candidates = description.get("candidates") or {description["kind"]: scores}
         title = f"Scores on {scores['rows']:,} rows held out {description.get('split', '')}".strip()
@@ -57,7 +58,7 @@ def show_model(description: Mapping[str, Any], everything: bool) -> None:
     say()
     chosen = "".join(f", {name} {spelled(description[name])}" for name in ("alpha",) if name in description)
     ending = "Converged in" if description["converged"] else "Stopped, not converged, after"
-    unit = "iterations" if description["kind"] == "linear" else "rounds"
+    unit = ("iteration" if description["kind"] == "linear" else "round") + "s" * (description["n_iter"] != 1)
     say(f"{ending} {description['n_iter']:,} {unit} (loss {description['loss']}{chosen}).")
     show_notes(description["notes"])
     show_findings(description.get("findings", ()))
@@ -78,9 +79,8 @@ def show_trained(model: Model, output: object, written: Mapping[str, str], as_js
 
 def show_scores(title: str, scores: Mapping[str, Mapping[str, Any]], loss: str) -> None:
     """One row per model. The model's own loss gets a column unless another one already shows it."""
-    shown = shown_metrics(scores.values(), loss)
-    rows = ([name, *(own.get(metric) for metric in shown)] for name, own in scores.items())
-    show_table(title, ["", *(metric_name(metric, loss) for metric in shown)], rows)
+    header, *rows = score_cells(scores, loss)
+    show_table(title, header, rows, right=range(1, len(header)))
 
 
 def _show_folds(crossed: Mapping[str, Any], loss: str) -> None:
@@ -106,7 +106,9 @@ def _show_terms(description: Mapping[str, Any], everything: bool) -> None:
     if len(terms) > MOST_TERMS:
         title = f"The {MOST_TERMS} strongest of {len(terms):,} {name} (--json has all)"
         terms = sorted(terms, key=lambda term: -(term.get("strength") or 0))[:MOST_TERMS]
-    if terms:
+    if name == "importances":
+        show_table(title, ["column", "share"], ([t["column"], f"{t['share']:.1%}"] for t in terms), right=[1])
+    elif terms:
         show_table(
             title, [key.replace("_", " ") for key in terms[0]], (list(term.values()) for term in terms)
         )

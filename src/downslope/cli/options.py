@@ -49,7 +49,10 @@ def training_options(
     given = {"target": target, "drop": drop or (), "task": task, "weight": weight, "offset": offset}
     given |= {"exposure": exposure, "model": model, "seed": seed, "threads": threads}  # type: ignore[dict-item]
     splitting = {"group": group, "time": time, "ordered": ordered, "memory": memory, "client": cluster}
-    return given | splitting | dict(map(parse_setting, settings or ()))
+    own = dict(map(parse_setting, settings or ()))
+    for name in own.keys() & {*given, *splitting}:
+        raise DownslopeError(f'A model has no setting "{name}". Use the flag --{name}.')
+    return given | splitting | own
 
 
 def with_options(**groups: Callable[..., Any]) -> Callable[[Command], Command]:
@@ -109,9 +112,14 @@ def parse_setting(text: str) -> tuple[str, Any]:
         raise DownslopeError(f'A model has no setting "{name}".')
     if value.lower() in (words := {"true": True, "false": False, "none": None}):
         return name, words[value.lower()]
-    for parse in (int, float, json.loads):
+    for parse in (int, _number, json.loads):
         try:
             return name, parse(value)
         except ValueError:
             continue
     return name, value
+
+
+def _number(text: str) -> float:
+    """1e3 may be a count."""
+    return int(float(text)) if re.fullmatch(r"\d+e\+?\d", text, re.IGNORECASE) else float(text)

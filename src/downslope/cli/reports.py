@@ -21,6 +21,8 @@ def check_outputs(model: Path | None, report: Path | None, inputs: Sequence[str]
         check_output(output, inputs)
     if model and report and model.resolve() == report.resolve():
         raise DownslopeError(f"The model and the report cannot both be written to {report}.")
+    if report and report.suffix.lower() not in ("", ".html", ".htm"):
+        raise DownslopeError(f"A report is an HTML page, so name it {report.with_suffix('.html')}.")
 
 
 def write_page(result: Any, report: Path | None, context: Context) -> dict[str, str]:

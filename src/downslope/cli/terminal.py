@@ -59,12 +59,15 @@ def show_table(
         table.add_row(*(literal(spelled(cell)) for cell in row))
     say()
     say(title, "bold")
-    _console().print(table)
+    console = _console()
+    with console.capture() as captured:
+        console.print(table)
+    console.file.write(re.sub(r" +$", "", captured.get(), flags=re.MULTILINE))
 
 
 def spelled(cell: object) -> str:
     if isinstance(cell, float):
-        return f"{cell:,.0f}" if 1e4 <= abs(cell) < 1e12 else f"{cell:.4g}"
+        return f"{cell:,.0f}" if 999.95 <= abs(cell) < 1e12 else f"{cell:.4g}"
     return "" if cell is None else f"{cell:,}" if type(cell) is int else str(cell)
 
 
@@ -75,11 +78,12 @@ def print_json(result: Mapping[str, Any]) -> None:
 
 
 @contextlib.contextmanager
-def showing_progress() -> Iterator[None]:
-    """Show the latest update on standard error while long work runs."""
+def showing_progress(keep_stdout_clear: bool = False) -> Iterator[None]:
+    """Show the latest update on standard error while long work runs, and if asked, what the work prints."""
     display = _ProgressLine()
     thread = threading.Thread(target=display.run, daemon=True)
-    with progress.listening(display.update):
+    printing = contextlib.redirect_stdout(sys.stderr) if keep_stdout_clear else contextlib.nullcontext()
+    with progress.listening(display.update), printing:
         thread.start()
         try:
             yield
@@ -124,7 +128,7 @@ class _ProgressLine:
             if self.compiling and not announced:
                 announced = True
                 say(progress.COMPILING, stderr=True)
-            elif time.perf_counter() - logged > LOG_SECONDS:
+            elif time.perf_counter() - logged > LOG_SECONDS and self.text != progress.COMPILING:
                 logged = time.perf_counter()
                 say(self.text, stderr=True)
 

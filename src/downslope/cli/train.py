@@ -38,7 +38,7 @@ def train(
 
     output = output or default_model_path(training["target"] or target_of(init))
     check_outputs(output, report, files)
-    with resumable(output, resume, as_json) as keeping, showing_progress():
+    with resumable(output, resume, as_json) as keeping, showing_progress(as_json):
         from downslope.cli.model_view import show_trained
         from downslope.training.train import train as train_model
 

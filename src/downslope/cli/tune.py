@@ -33,7 +33,7 @@ def tune(
 
     output = output or default_model_path(training["target"])
     check_outputs(output, report, files)
-    with showing_progress():
+    with showing_progress(as_json):
         from downslope.cli.model_view import show_trained
         from downslope.studies.tuning import tune as tune_model
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -11,7 +11,7 @@ import polars as pl
 
 from downslope.data.layout import Feature, Part
 from downslope.data.reading.columns.labels import Labels
-from downslope.data.summaries import Summary
+from downslope.data.summaries import UNNAMED_FIRST, Summary
 from downslope.parts.rows import UNKNOWN
 from downslope.runtime.errors import DownslopeError
 
@@ -142,6 +142,18 @@ class Column:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name in self.__dataclass_fields__}
+
+
+def pruned_columns(summaries: Sequence[Summary], asked: Mapping[str, str]) -> list[Column]:
+    """A table's columns, without ids. pandas and R save row numbers in the one column that has no name."""
+    has_header = not all(own.name.startswith("column_") for own in summaries)
+    columns = []
+    for own in summaries:
+        is_feature = own.name == UNNAMED_FIRST and not (has_header and 0 <= own.low < own.rows)
+        columns.append(
+            Column.of(own._replace(serial=False) if is_feature else own, asked.get(own.name), True)
+        )
+    return columns
 
 
 def _of_labels(summary: Summary, asked: str | None) -> Column:

@@ -14,6 +14,7 @@ Form = Literal["number", "boolean", "date", "time", "label"]
 MICROSECONDS = {"date": 86_400_000_000, "time": 3_600_000_000}  # per unit of trend: a day, an hour
 MOST_MOMENTS = 20_000  # distinct dates or times that are worth a level each
 LABEL_BYTES, FEWEST_LABELS = 1 << 22, 1 << 11  # the bounds of a sample of one column's labels
+UNNAMED_FIRST = "column_1"
 ID_WORDS = {"id", "ids", "key", "index", "idx", "uid", "pid", "rowid", "row", "no", "nr", "nbr", "unnamed"}
 
 
@@ -48,7 +49,8 @@ class Summary(NamedTuple):
         if np.isnan(low):
             missing = int(np.count_nonzero(np.isnan(numbers)))
             low, high = np.fmin.reduce(numbers, initial=math.inf), np.fmax.reduce(numbers, initial=-math.inf)
-        serial = _named_like_id(name) and not missing and bool((numbers == np.floor(numbers)).all())
+        serial = (name == UNNAMED_FIRST or _named_like_id(name)) and not missing
+        serial = serial and bool((numbers == np.floor(numbers)).all())
         serial = serial and pl.Series(numbers).n_unique() == len(numbers)
         return cls(name, form, len(numbers), missing, float(low), float(high), serial=serial)
 

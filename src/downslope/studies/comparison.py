@@ -1,15 +1,16 @@
 """`compare`: optimizers and schedules on the same rows, beside the exact solution and boosted trees."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from downslope.data.folds import Dealer, weighted_rows
 from downslope.linear.epochs.driver import DivergenceError
 from downslope.runtime import progress
-from downslope.runtime.errors import DownslopeError
+from downslope.runtime.checks import check_choice
+from downslope.runtime.errors import DownslopeError, suggestion
 from downslope.runtime.forks import needs_polars
-from downslope.studies.runs import Runs, recipes_of
+from downslope.studies.runs import Runs, recipes_of, unused_notes
 from downslope.studies.timing import timed
 from downslope.training.applying import labelled_source
 from downslope.training.crossing import CrossValidation, check_folds, cross_validated, deal, finished
@@ -74,7 +75,13 @@ class Comparison:
     call: str
 
     def __getitem__(self, name: str) -> Run:
-        return {run.name: run for run in self.runs}[name]
+        named = {run.name: run for run in self.runs}
+        if name not in named:
+            raise KeyError(f'There is no run named "{name}". {suggestion(str(name), named)}')
+        return named[name]
+
+    def __iter__(self) -> Iterator[Run]:
+        return iter(self.runs)
 
     @property
     def best(self) -> Run | None:
@@ -97,6 +104,8 @@ class Comparison:
         """One row per run, in any one metric."""
         import polars as pl
 
+        if metric is not None and self.best:
+            check_choice("metric", metric, [name for name in self.best.test if name != "rows"])
         return pl.DataFrame(self._rows(metric or self.metric), infer_schema_length=None)
 
     def _rows(self, metric: str) -> list[dict[str, Any]]:
@@ -174,6 +183,7 @@ def compare(
         usual = "accuracy" if dataset.classes else "r2"  # different losses cannot be set side by side
     ranking = checked_metric(metric, dataset.classes) or usual
     holdout, notes = _test_rows(request, dataset, dealer, test)
+    notes += unused_notes(recipes, request)
     if folds:
         deal(holdout.inner, folds, request.seed)  # too few rows are the data's fault, not a run's
     done: list[Run] = []

@@ -112,6 +112,7 @@ class Search:
             space = self.spaces[place]
             near = best and best.space is space and rng.random() > EXPLORING
             settings = space.near(best.settings, rng) if best and near else space.fresh(rng)
+            settings = space.changes(settings, self.dataset.classes)
             if settings and (key := (place, repr(sorted(settings.items())))) not in self._tried:
                 self._tried.add(key)
                 self.trials.append(Trial(space, settings))

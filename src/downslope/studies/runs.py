@@ -24,8 +24,8 @@ OBJECTIVE = {*SHARED, "alpha", "l1_ratio", "standardize", "fit_intercept"}
 
 
 def named_settings(name: str) -> dict[str, Any]:
-    if name not in NAMED:
-        raise DownslopeError(f'There is no run named "{name}". {suggestion(name, NAMED)}')
+    if not isinstance(name, str) or name not in NAMED:
+        raise DownslopeError(f'There is no run named "{name}". {suggestion(str(name), NAMED)}')
     return NAMED[name]
 
 
@@ -39,15 +39,26 @@ def recipes_of(runs: Runs | None, request: Request) -> dict[str, Recipe]:
             linear = linear[:2]
         runs = linear + ["boosted"] * (request.model != "linear")
     if not isinstance(runs, Mapping):
-        runs = {name: named_settings(name) for name in ([runs] if isinstance(runs, str) else runs)}
+        runs = {name: named_settings(name) for name in (runs.split(",") if isinstance(runs, str) else runs)}
     if not runs:
         raise DownslopeError(f"There are no runs to compare. {suggestion('', NAMED)}")
-    return {str(name): _recipe(dict(own), request) for name, own in runs.items()}
+    settings = {name: own if isinstance(own, Mapping) else named_settings(own) for name, own in runs.items()}
+    return {str(name): _recipe(dict(own), request) for name, own in settings.items()}
+
+
+def unused_notes(recipes: Mapping[str, Recipe], request: Request) -> list[str]:
+    taken = [recipe.parameters() for recipe in recipes.values()]
+    return [
+        f'No run takes the setting "{name}", so it had no effect.'
+        for name, given in request.settings.items()
+        if not any(name in own and own[name] == given for own in taken)
+    ]
 
 
 def _recipe(own: dict[str, Any], request: Request) -> Recipe:
     """The exact run takes only the settings that define the objective, so that it stays exact."""
-    kind = own.pop("model", "boosted" if request.model == "boosted" and own != NAMED["exact"] else "linear")
+    suits_trees = own.keys() <= set(parameter_names("boosted"))
+    kind = own.pop("model", "boosted" if request.model == "boosted" and suits_trees else "linear")
     if kind not in KINDS:
         raise DownslopeError(f'A run\'s model cannot be "{kind}". {suggestion(str(kind), KINDS)}')
     takes = set(parameter_names(kind))
@@ -55,4 +66,10 @@ def _recipe(own: dict[str, Any], request: Request) -> Recipe:
         takes = OBJECTIVE
     elif kind == "boosted" and request.model != "boosted":  # a step for rows is no rate for trees
         takes -= set(parameter_names("linear")) - set(SHARED)
-    return Recipe.of(kind, {name: given for name, given in request.parameters.items() if name in takes} | own)
+    shared = {name: given for name, given in request.parameters.items() if name in takes}
+    recipe = Recipe.of(kind, shared | own)
+    if own.get("optimizer") == "auto" != recipe.settings.chosen_optimizer:
+        raise DownslopeError(
+            "An exact run takes no step size, schedule or batch size. Name an optimizer for those."
+        )
+    return recipe

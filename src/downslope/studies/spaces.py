@@ -28,6 +28,11 @@ class Space(NamedTuple):
         names = rng.permutation(list(self.draws))[: rng.integers(1, 3)].tolist()
         return {**settings, **{name: self.draws[name](rng) for name in names}}
 
+    def changes(self, settings: Mapping[str, Any], classes: int) -> dict[str, Any]:
+        """Without what the recipe has anyway, so that one model is not tried under two spellings."""
+        usual = self.recipe.parameters() | {"loss": self.recipe.goal(classes).name}
+        return {name: given for name, given in settings.items() if given != usual[name]}
+
     def cooked(self, settings: Mapping[str, Any]) -> Recipe:
         return Recipe.of(self.recipe.kind, self.recipe.parameters() | dict(settings))
 

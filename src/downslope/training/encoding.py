@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from downslope.data.blocks import LARGEST_CELLS, USUAL_BLOCKS, Block, spans
-from downslope.data.columns import Column
+from downslope.data.columns import Column, pruned_columns
 from downslope.data.drafts import Draft
 from downslope.data.frame_encoding import FrameEncoder
 from downslope.data.matrix_encoding import MatrixEncoder
@@ -169,7 +169,7 @@ def _completed(
 
 
 def _encoder(summaries: Sequence[Summary], reading: Reading) -> FrameEncoder:
-    columns = [Column.of(summary, reading.asked.get(summary.name), prune=True) for summary in summaries]
+    columns = pruned_columns(summaries, reading.asked)
     encoder = FrameEncoder(columns, reading.hints)
     if not encoder.kinds:
         reasons = ", ".join(f'"{own.name}" is {own.why}'.replace("is looks", "looks") for own in columns[:5])

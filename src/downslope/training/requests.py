@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
+import numbers
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from downslope.data.folds import Dealer
 from downslope.data.reading import ReadOptions
-from downslope.runtime.checks import check_choice
+from downslope.runtime.checks import check_choice, check_number
 from downslope.runtime.errors import DownslopeError
 from downslope.runtime.threads import thread_count
 from downslope.training.choosing import recipes_for
@@ -29,7 +30,7 @@ class Request:
 
     data: Any
     target: str | None = None
-    drop: str | Sequence[str] = ()
+    drop: Sequence[str] = ()
     task: str = "auto"
     weight: str | None = None
     offset: str | None = None
@@ -53,8 +54,18 @@ class Request:
         own = {name: settings.pop(name) for name in _OPTIONS if name in settings}
         if "n_jobs" in settings:
             own["threads"] = settings.pop("n_jobs")
-        request = cls(data, target, **own, settings=settings)
+        for name in settings.keys() & vars(ReadOptions()):
+            raise DownslopeError(f"{name} is an option for reading: pass reading=ds.ReadOptions({name}=...).")
+        if "report" in settings:
+            raise DownslopeError("In Python, pass the result to ds.write_report(result, path) for a report.")
+        own |= {role: _column_name(role, own.get(role)) for role in _COLUMN_ROLES}
+        own["drop"] = _dropped(own.get("drop"))
+        request = cls(data, _column_name("target", target), **own, settings=settings)
         check_choice("model", request.model, ["auto", *KINDS])
+        if request.threads is not None:
+            check_number("threads", request.threads, whole=True)
+        if not isinstance(request.reading, ReadOptions | None):
+            raise DownslopeError(f"reading must be a ds.ReadOptions, not a {type(request.reading).__name__}.")
         return request
 
     @classmethod
@@ -83,6 +94,7 @@ class Request:
         """One for each kind of model that is to be tried, the linear one first."""
         if self.earlier is None:
             recipes = recipes_for(self.model, self.parameters)
+            _refuse_idle(self.settings, recipes[0].loss)
         else:
             from downslope.training.updating import inherited_recipe
 
@@ -94,9 +106,8 @@ class Request:
     def load(self) -> tuple[Dataset, Dealer]:
         """Read and encode, once."""
         splitting = Splitting(self.group, self.time, self.ordered)
-        dropped = [self.drop] if isinstance(self.drop, str) else self.drop
-        drop, reading = splitting.widened(dropped, self.reading or ReadOptions())
-        roles = Roles(self.target, drop, self.weight, self.offset, self.exposure)
+        asked = Roles(self.target, self.drop, self.weight, self.offset, self.exposure)
+        roles, reading = splitting.widened(asked, self.reading or ReadOptions())
         dataset = load_dataset(
             self.data,
             roles,
@@ -107,7 +118,7 @@ class Request:
             self.client,
             self.earlier,
         )
-        return splitting.apply(dataset, dropped)
+        return splitting.apply(dataset, self.drop)
 
     def call(self, function: str, **more: Any) -> str:
         """The Python that repeats the run. Data in memory is called `data`."""
@@ -123,6 +134,36 @@ class Request:
 
 
 _OPTIONS = [field.name for field in dataclasses.fields(Request)][2:-1]
+_COLUMN_ROLES = "weight", "offset", "exposure", "group", "time"
+_READ_BY = {
+    "delta": ("huber",),
+    "quantile": ("quantile",),
+    "epsilon": ("epsilon_insensitive", "squared_epsilon_insensitive"),
+    "power": ("tweedie",),
+}
+
+
+def _column_name(role: str, given: Any) -> str | None:
+    """pandas may name columns by numbers, which are read as text."""
+    if not isinstance(given, str | numbers.Integral | None):
+        raise DownslopeError(
+            f"{role} must be the name of one column of the data, not a {type(given).__name__}. "
+            "To give values apart from the data, use an estimator, such as ds.LinearRegressor."
+        )
+    return None if given is None else str(given)
+
+
+def _dropped(given: Any) -> tuple[str, ...]:
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    names = (_column_name("Each entry of drop", name) for name in (given if several else [given]))
+    return tuple(name for name in names if name is not None)
+
+
+def _refuse_idle(settings: Mapping[str, Any], loss: str) -> None:
+    """Whoever sets quantile=0.9 alone would take a model of the mean for one of that quantile."""
+    for name, losses in _READ_BY.items():
+        if name in settings and loss not in losses:
+            raise DownslopeError(f'"{name}" has no effect without its loss. Add --set loss={losses[0]}.')
 
 
 def _refuse_sequential(recipe: Recipe, is_update: bool) -> None:

@@ -30,6 +30,9 @@ class Roles(NamedTuple):
         """Under the columns' true names."""
         if self.target is None:
             raise DownslopeError(f"Name the column to predict with --target. {suggestion('', names)}")
+        for name in self.drop:
+            if name not in names and all(part.strip() in names for part in name.split(",")) and "," in name:
+                raise DownslopeError(f'There is no column "{name}". Give --drop once for each column.')
         target, *others = (None if name is None else find(name) for name in (self.target, *self[2:]))
         roles = Roles(target, [find(name) for name in self.drop], *others)
         if target in (*roles.drop, *others):
@@ -69,6 +72,11 @@ def classes_of(distinct: pl.Series, task: str, notes: list[str]) -> np.ndarray |
                 f'Regression needs numbers, but "{name}" holds values such as "{distinct[0]}".'
             )
         return None
+    if form in ("date", "time") and task == "auto" and len(distinct) > 2:
+        raise DownslopeError(
+            f'The target "{name}" holds {form}s. Predict a number instead, such as the days since another '
+            "date, or add --task classification to take each as a class."
+        )
     if form == "number" and task == "auto" and len(distinct) > 2:
         if len(distinct) <= FEW_VALUES and not (as_numbers(distinct) % 1).any():
             notes.append(

@@ -9,9 +9,11 @@ from downslope.data.columns import Column
 from downslope.data.folds import Dealer, Keyed
 from downslope.data.frame_encoding import FrameEncoder
 from downslope.data.reading import ReadOptions
+from downslope.data.reading.formats.part import loosely
 from downslope.parts.rows import Rows
 from downslope.runtime.errors import DownslopeError, suggestion
 from downslope.training.datasets import Dataset
+from downslope.training.roles import Roles
 
 
 class Splitting(NamedTuple):
@@ -21,13 +23,16 @@ class Splitting(NamedTuple):
     time: str | None = None
     ordered: bool = False
 
-    def widened(self, drop: Sequence[str], reading: ReadOptions) -> tuple[list[str], ReadOptions]:
+    def widened(self, roles: Roles, reading: ReadOptions) -> tuple[Roles, ReadOptions]:
         """What to drop and how to read, so that the column reaches `apply`."""
         if sum(map(bool, self)) > 1:
             raise DownslopeError("Rows are split in one way: give only one of --group, --time and --ordered.")
+        for name in filter(self._is_mine, roles.answers):
+            flag = "--group" if self.group else "--time"
+            raise DownslopeError(f'"{name}" already has another role, so it cannot serve for {flag}.')
         if self.group:
             reading = dataclasses.replace(reading, kinds={**reading.kinds, self.group: "category"})
-        return [name for name in drop if not self._is_mine(name)], reading
+        return roles._replace(drop=[name for name in roles.drop if not self._is_mine(name)]), reading
 
     def apply(self, dataset: Dataset, drop: Sequence[str]) -> tuple[Dataset, Dealer]:
         """A group never stays a feature: the rows to predict belong to other groups."""
@@ -62,18 +67,13 @@ class Splitting(NamedTuple):
         return dataset, dealer
 
     def _is_mine(self, name: str) -> bool:
-        return name.strip().casefold() == (self.group or self.time or "\0").strip().casefold()
+        return loosely(name) == loosely(self.group or self.time or "\0")
 
     def _find(self, dataset: Dataset) -> tuple[FrameEncoder, int]:
         encoder, flag = dataset.encoder, "--group" if self.group else "--time"
         name = str(self.group or self.time)
         if not isinstance(encoder, FrameEncoder):
             raise DownslopeError(f"{flag} names a column, but this data has no named columns.")
-        target = dataset.target
-        if any(
-            self._is_mine(used or "") for used in (target.name, target.weight, target.offset, target.exposure)
-        ):
-            raise DownslopeError(f'"{name}" already has another role, so it cannot serve for {flag}.')
         matches = [name] if name in encoder.names else list(filter(self._is_mine, encoder.names))
         if not matches:
             raise DownslopeError(
