@@ -13,6 +13,7 @@ import xml.etree.ElementTree as ET
 import numpy as np
 import polars as pl
 import pytest
+from matplotlib.figure import Figure
 
 import downslope as ds
 from downslope.cli.app import main
@@ -150,3 +151,19 @@ def test_plain_training_imports_neither_matplotlib_nor_scikit_learn(awkward, tmp
     done = subprocess.run([*command, "--model", "linear"], cwd=tmp_path, capture_output=True, check=True)
     assert b"downslope.training.findings" in done.stderr
     assert not re.search(rb"\| +(matplotlib|sklearn|jinja2)\n", done.stderr)
+
+
+def test_an_exact_fit_is_put_in_words_and_draws_no_empty_bars(rng, tmp_path):
+    frame = pl.DataFrame(rng.normal(size=(200, 3)), ["a", "b", "idle"]).with_columns(
+        y=pl.col("a") + pl.col("b")
+    )
+    model = ds.train(frame, "y", model="linear")
+    assert "predicted “y” almost exactly" in written(model, tmp_path)
+    drawn = ds.plots.coefficients(model, ax=Figure().subplots()).get_yticklabels()
+    assert {label.get_text() for label in drawn} == {"a", "b"}
+
+
+def test_a_comparison_names_the_quickest_of_equal_runs(awkward, tmp_path):
+    comparison = ds.compare(awkward, "y", runs=["adam", "exact"], folds=0)
+    quickest = min(comparison, key=lambda run: run.seconds).name
+    assert f"within 1% of each other; “{quickest}” was quickest" in written(comparison, tmp_path)

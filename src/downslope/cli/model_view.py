@@ -31,7 +31,8 @@ def describe(model: Model, everything: bool) -> dict[str, Any]:
     }
     if model.kind == "linear":
         table = model.summary()
-        strongest = table.filter(table["strength"] > 0).sort("strength", descending=True, maintain_order=True)
+        strongest = table.filter(table["strength"] > 0, table["coef"] != 0)
+        strongest = strongest.sort("strength", descending=True, maintain_order=True)
         return description | {"coefficients": (table if everything else strongest.head(STRONGEST)).to_dicts()}
     shares, names = model.feature_importances_, model.encoder.names
     order = np.argsort(-shares, kind="stable")[: None if everything else STRONGEST]

@@ -26,6 +26,7 @@ from downslope.training.model import Model
 
 FONTS = "system-ui, 'Segoe UI', Roboto, 'Helvetica Neue', Arial, sans-serif"
 SVG = {"svg.fonttype": "none", "svg.hashsalt": "downslope"}  # text stays text, in any script
+VISIBLE_FALL = 0.01  # a fit that began any nearer to its end has no descent to show
 FEWEST_TO_SWEEP = 6
 MOST_COURSES = 10  # as many as there are colours
 
@@ -95,7 +96,8 @@ def of_learning(model: Model) -> Iterator[Picture]:
             if any(feature.owner == owner for feature in scored.layout.numbers):
                 caption += " Ticks show where the rows lie."
             yield Picture(title, caption, partial(plots.effect, scored, owner))
-    if model.n_iter_ > 2:
+    losses = model.history_["loss"]
+    if len(losses) > 2 and np.ptp(losses) > VISIBLE_FALL * abs(losses[-1]):
         yield Picture("The descent", "How the loss fell during the fit.", partial(plots.loss, model))
 
 

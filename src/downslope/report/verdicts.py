@@ -17,6 +17,7 @@ from downslope.training.wording import (
 )
 
 ALIKE = 0.01
+ROUNDING = 1e-5  # of the constant's miss
 MEANINGS = {
     "rmse": "large misses weigh more",
     "mae": "average miss",
@@ -68,8 +69,10 @@ def of_model(model: Model) -> list[str]:
             no, yes = map(_quoted, model.classes_.tolist())
             sentences.append(f"The model ranks a {yes} row above a {no} row in {scores['auc']:.1%} of pairs.")
     else:
+        missed = f"missed {target} by {_roughly(scores['mae'])} on average"
+        exact = scores["mae"] < ROUNDING * baseline["mae"]
         sentences = [
-            f"{subject} missed {target} by {_roughly(scores['mae'])} on average.",
+            f"{subject} {f'predicted {target} almost exactly' if exact else missed}.",
             f"Always giving the same answer misses by {_roughly(baseline['mae'])}.",
         ]
         if (scores["r2"] or 0) > 0:
@@ -110,12 +113,10 @@ def _of_optimizers(comparison: Comparison) -> list[str]:
     alike = [run for run, own in zip(linear, costs, strict=True) if own - least <= ALIKE * abs(least)]
     if len(alike) < 2:
         return []
-    quickest = min(alike, key=lambda run: run.seconds or 0)
+    quickest = _quoted(min(alike, key=lambda run: run.seconds or 0).name)
     who = f"All {len(linear)}" if len(alike) == len(linear) > 2 else f"{len(alike)} of the"
     who = "Both" if len(linear) == 2 else who
-    return [
-        f"{who} linear runs score within {ALIKE:.0%} of each other; {_quoted(quickest.name)} was quickest."
-    ]
+    return [f"{who} fitted linear runs score within {ALIKE:.0%} of each other; {quickest} was quickest."]
 
 
 def _of_tuning(model: Model) -> list[str]:

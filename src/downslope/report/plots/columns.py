@@ -18,6 +18,7 @@ from downslope.training.coefficients import linear_part, named_positions, terms
 from downslope.training.wording import figure
 
 MOST_BARS = 12
+VISIBLE = 0.001  # of the longest bar
 MOST_LINES = 8
 SETTINGS = 30  # values that a column is set to
 BACKGROUND = 150  # rows that each is tried on
@@ -49,6 +50,11 @@ def coefficients(model: Any, most: int = MOST_BARS, ax: Axes | None = None) -> A
         effects[numbers] *= linear.spread[numbers, None]
     order = np.argsort(-linear.strengths()[named], axis=None, kind="stable")[:most]
     places, outputs = np.unravel_index(order, (len(named), effects.shape[1]))
+    lengths = np.abs(effects[named[places], outputs])
+    drawn = np.argsort(-lengths, kind="stable")[
+        : np.count_nonzero(lengths >= VISIBLE * lengths.max(initial=0))
+    ]
+    places, outputs = places[drawn], outputs[drawn]
     sizes, names = effects[named[places], outputs], terms(model)[named[places]].tolist()
     if effects.shape[1] > 1:
         names = [f"{label}: {name}" for label, name in zip(model.classes_[outputs], names, strict=True)]
