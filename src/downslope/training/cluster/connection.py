@@ -4,7 +4,9 @@ import asyncio
 import concurrent.futures
 import contextlib
 import logging
+import os
 import pickle
+import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
@@ -130,7 +132,9 @@ class Cluster:
     def _checked(self, workers: list[str]) -> set[str]:
         """Those that answered."""
 
-        def version() -> str | None:
+        def version(dask_worker: Any) -> str | None:
+            if "polars" not in sys.modules:  # or each worker on a machine would start a thread for every core
+                os.environ.setdefault("POLARS_MAX_THREADS", str(dask_worker.state.nthreads))
             try:
                 from downslope import __version__
             except ImportError:

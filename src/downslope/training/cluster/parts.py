@@ -1,5 +1,8 @@
 """What lives on a worker: a part of the input, read by a task of its own, and all that is derived from it."""
 
+import ctypes
+import os
+import platform
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -12,10 +15,11 @@ from distributed.protocol import dask_deserialize, dask_serialize
 from downslope.data.sources import Source
 from downslope.data.store import Store
 from downslope.runtime.errors import DownslopeError
-from downslope.runtime.memory import LIBRARIES, Budget, affordable_threads
+from downslope.runtime.memory import LIBRARIES, MB, Budget, affordable_threads
 from downslope.runtime.threads import fold, single_threaded_blas
 
 WORKER_SHARE = 0.6  # of a worker's memory limit; at 0.7, Dask starts to spill
+TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3  # options of glibc's mallopt
 
 _stores: weakref.WeakValueDictionary[str, Store] = weakref.WeakValueDictionary()
 _lock = threading.Lock()
@@ -68,6 +72,7 @@ def read_part(
     with _lock:
         if (store := _stores.get(run)) is None:
             store = _stores[run] = Store(_budget(memory, worker.memory_manager.memory_limit))
+            _reuse_memory(store)
     part = Part(position, store, affordable_threads(worker.state.nthreads, store.budget.limit))
     try:
         part.content = read(part, *inputs)
@@ -127,3 +132,24 @@ def _budget(memory: str | int | None, worker_limit: int | None) -> Budget:
     if memory is not None or not worker_limit:
         return Budget.of(memory)
     return Budget(int(WORKER_SHARE * worker_limit), max(psutil.Process().memory_info().rss, LIBRARIES))
+
+
+def _reuse_memory(store: Store) -> None:
+    """Dask has glibc return freed memory at once, and faulting it in again slows reading greatly.
+
+    So while a run has parts here, glibc gets the thresholds that it would reach by itself.
+    """
+    usual = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    if not usual.isdigit() or platform.libc_ver()[0] != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+
+    def restore() -> None:
+        if not list(_stores.values()):
+            libc.mallopt(MMAP_THRESHOLD, MB // 8)
+            libc.mallopt(TRIM_THRESHOLD, int(usual))
+            libc.malloc_trim(0)
+
+    libc.mallopt(MMAP_THRESHOLD, 32 * MB)
+    libc.mallopt(TRIM_THRESHOLD, 64 * MB)
+    weakref.finalize(store, restore)
