@@ -1,6 +1,7 @@
 """Files larger than memory: whole processes, beside one pass of Vowpal Wabbit.
 
-Cases: `wabbit`, `budget`, `boosting`, `order`. Files are generated in TMPDIR, which needs 20 GB for `budget`.
+Cases: `wabbit`, `budget`, `defaults`, `boosting`, `order`.
+Files are generated in TMPDIR, which needs 20 GB for `budget` and `defaults`.
 `DOWNSLOPE_BENCH_FILES` names a folder to keep them in between runs.
 """
 
@@ -100,6 +101,14 @@ def budget():
                 row(f"{rows:,}", name, seconds, peak, model["scores"]["log_loss"])
 
 
+def defaults():
+    """Default trees are deeper and hold rows out."""
+    header("40,000,000 rows, default trees", "rounds", "peak MB (limit 1000)", "log loss")
+    with generated(40_000_000) as path:
+        _, peak, model = trained(path, "--memory", "1GB", "--model", "boosted", "--set", "max_seconds=150")
+    row("stopped after 150 s", model["n_estimators"], peak, model["scores"]["log_loss"])
+
+
 def boosting():
     header("4,000,000 rows, 50 rounds", "seconds", "peak MB", "log loss")
     with generated(4_000_000) as path:
@@ -127,7 +136,7 @@ def order():
 
 
 def run(*cases):
-    for case in (wabbit, budget, boosting, order):
+    for case in (wabbit, budget, defaults, boosting, order):
         if case.__name__ in cases or not cases:
             case()
             print()
