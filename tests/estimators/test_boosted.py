@@ -112,6 +112,18 @@ def test_many_smooth_effects_are_fitted_nearly_to_the_noise(rng):
     np.testing.assert_allclose(model.explain(X[:20]).sum(axis=1), model.predict(X[:20]), atol=1e-8)
 
 
+@pytest.mark.parametrize("rounds", ["auto", 100])
+def test_a_date_past_the_end_is_like_the_latest(rng, rounds):
+    days, busy = np.repeat(np.arange(420), 12), rng.integers(0, 2, 5040)
+    frame = pl.DataFrame({"day": days, "busy": busy}).cast({"day": pl.Date})
+    y = (days / 4 + 5 * rng.normal(size=420)[days]) * busy + rng.normal(size=5040)
+    past = days < 400
+    found = (
+        BoostedRegressor(n_estimators=rounds).fit(frame.filter(past), y[past]).predict(frame.filter(~past))
+    )
+    np.testing.assert_allclose([found[busy[~past] == k].mean() for k in (0, 1)], [0, 100], atol=6)
+
+
 def test_a_category_of_noise_does_not_leak(rng):
     X, signal = curved(rng, 6000)
     y, frame = signal + rng.normal(size=6000), pl.DataFrame(X)

@@ -98,7 +98,7 @@ def test_every_damaged_array_is_refused(data, forest):
     sound = forest.arrays()
     for name, array in sound.items():
         damages = [array[:-1], array.astype(np.float16), array[None], None]
-        for wrong in {"i": [-5, 2**31 - 1], "f": [np.nan], "b": []}[array.dtype.kind]:
+        for wrong in {"i": [-5, 2**31 - 1], "f": [np.nan]}.get(array.dtype.kind, []):
             damages.append(np.concatenate([[wrong], array[1:]]).astype(array.dtype))
         for damaged in damages:
             arrays = {key: own for key, own in (sound | {name: damaged}).items() if own is not None}
@@ -106,9 +106,22 @@ def test_every_damaged_array_is_refused(data, forest):
                 Forest.from_arrays(arrays, data.layout, 3)
 
 
+@pytest.mark.parametrize("name", ["left", "test", "cover"])
+def test_a_position_out_of_range_is_refused(data, forest, name):
+    wrong = forest.arrays()[name].astype(np.uint32)
+    wrong[0] = 2**32 - 1
+    with pytest.raises(DownslopeError, match=name):
+        Forest.from_arrays(forest.arrays() | {name: wrong}, data.layout, 3)
+
+
+def test_the_file_keeps_every_node_in_a_few_bytes(data, forest):
+    arrays = forest.arrays()
+    np.testing.assert_equal(Forest.from_arrays(arrays, data.layout, 3).trees, forest.trees)
+    assert sum(array.nbytes for array in arrays.values()) < 8 * len(forest.trees.left)
+
+
 def test_a_node_with_two_parents_is_refused(data, forest):
-    left = forest.trees.left.copy()
-    first, second = np.flatnonzero(left)[1:3]
+    left, first, second = forest.arrays()["left"], 1, 2
     left[first] = left[second]
     with pytest.raises(DownslopeError, match="left"):
         Forest.from_arrays(forest.arrays() | {"left": left}, data.layout, 3)

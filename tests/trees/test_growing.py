@@ -10,7 +10,7 @@ from downslope.data.sources import MemorySource
 from downslope.parts.losses import Goal
 from downslope.parts.rows import Rows
 from downslope.runtime import progress
-from downslope.trees import boosting, growing
+from downslope.trees import boosting, growing, listing
 from downslope.trees.boosting import fit_boosted
 from downslope.trees.gradients import curvature_bits_beside, fits, units
 from downslope.trees.settings import BoostSettings
@@ -79,6 +79,23 @@ def test_threads_change_no_bit(table, classes, large, as_if_large, monkeypatch):
     for other in others:
         assert other.history.columns["validation_loss"] == first.history.columns["validation_loss"]
         np.testing.assert_equal(other.predictor.arrays(), first.predictor.arrays())
+
+
+def test_listing_the_rare_bins_changes_no_bit(rng, monkeypatch):
+    X = rng.integers(-2, 3, (3000, 45)) * (
+        rng.random((3000, 45)) < np.where(np.arange(45) // 8 == 1, 1, 0.05)
+    )
+    X = np.where(rng.random(X.shape) < 0.01, np.nan, X)
+    source = MemorySource([Block.of(Rows.of(X), np.nansum(X, axis=1) + rng.normal(size=3000))])
+    assert len(listing.Listing.of((X == 1).astype(np.uint8), np.full(45, 2), 4).columns)
+
+    def fitted():
+        fit = fit_boosted(source, Layout.of_numbers(45), Goal("squared_error"), BoostSettings(10), 0)
+        return fit.predictor.arrays()
+
+    listed = fitted()
+    monkeypatch.setattr(listing, "RARE", 0)
+    np.testing.assert_equal(fitted(), listed)
 
 
 def test_block_boundaries_change_only_rounding(table, as_if_large):

@@ -11,6 +11,7 @@ from downslope.trees.categories import Unseen
 from downslope.trees.features import CROSS, Features
 from downslope.trees.forest import PER_TREE, TYPES, Forest, Trees
 from downslope.trees.growing import Booster
+from downslope.trees.packing import shortened
 
 NO_COVER = 1e-12
 
@@ -31,7 +32,7 @@ class Grove(NamedTuple):
 
 def grove_of(booster: Booster, rounds: int, share: float) -> Grove:
     """A booster's first rounds, with their values times `share`."""
-    problem, _, features, bins, _ = booster.recipe
+    problem, _, features, bins, *_ = booster.recipe
     nodes, sizes = booster.first_trees(rounds)
     numbers = np.maximum(np.arange(len(sizes)) - len(booster.opening), 0)
     splits = nodes["left"] != np.arange(len(nodes)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
@@ -39,11 +40,12 @@ def grove_of(booster: Booster, rounds: int, share: float) -> Grove:
     feature, threshold = np.zeros(len(nodes), np.int32), np.zeros(len(nodes))
     feature[splits], threshold[splits] = bins.features[columns], bins.edges[columns, nodes["cut"][splits]]
     per_tree = sizes, numbers % booster.outputs, problem.first_round + numbers // booster.outputs
-    routing = nodes["left"] * splits, feature, threshold, nodes["missing_right"]
+    routing = nodes["left"] * splits, feature, threshold, nodes["missing_right"] * splits
+    values = np.where(splits, 0, nodes["value"] * share)
     fields = (
         *per_tree,
         *routing,
-        np.where(splits, 0, nodes["value"] * share),
+        values if share == 1 else shortened(values),  # an average has many trees, and none need be exact
         np.maximum(nodes["rows"], NO_COVER),
     )
     trees = Trees(*(np.ascontiguousarray(*pair) for pair in zip(fields, TYPES, strict=True)))
@@ -104,6 +106,7 @@ def for_unseen_levels(grove: Grove, unseen: Unseen, outputs: int) -> list[Grove]
             passes_for[feature] = features.tables[start + np.argmax(unseen[category])]
     shifts = np.zeros((len(flags), outputs))
     _add_shifts(trees, flag_of, passes_for, shifts)
+    shifts = shortened(shifts)
     stumps = [
         _stump(features.first_lookup + flag, output, trees.rounds[-1], shifts[flag, output])
         for flag, output in np.argwhere(shifts)

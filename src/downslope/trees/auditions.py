@@ -23,10 +23,11 @@ CROSSES_FROM = 2_000  # rows
 CROSSES_MUST_GAIN = 0.01  # of the loss: they were picked with some of the held rows in sight
 MOST_ROUNDS = 450
 SLOTS = 4  # boosters in the final blend
-SLOWER = 2.0  # the final rounds over those of the auditions
+SLOWER = 2.0  # the final rounds over those of the auditions, at most
+SLOW_ENOUGH = 300  # rounds; more and smaller steps gain little, and make the model large
 MORE_ROWS = 1.35  # more rows and a lower rate both put overfitting off
 FEWEST_ROUNDS = 80
-MANY_TREES = 20_000  # in one booster; past it, the blend has two and is not slowed
+MANY_TREES = 5_000  # in one audition; past it, the blend has two boosters
 
 
 class Audition(NamedTuple):
@@ -73,15 +74,13 @@ class Auditions:
 
     def final(self) -> tuple[Team, int, np.ndarray]:
         """The team to fit on all rows, its rounds, and the auditions' held loss at each round's point."""
-        blend, slower = self._blend(), SLOWER
-        if (
-            max(one.rounds for one in blend) * MORE_ROWS * SLOWER * self.workshop.problem.goal.outputs
-            > MANY_TREES
-        ):
-            blend, slower = blend[:2], 1.0
+        blend = self._blend()
+        if max(one.rounds for one in blend) * self.workshop.problem.goal.outputs > MANY_TREES:
+            blend = blend[:2]
         needed = [MORE_ROWS * audition.rounds for audition in blend]
         if self.workshop.settings.learning_rate == "auto":
-            rounds = math.ceil(max(slower * np.mean(needed), *needed, FEWEST_ROUNDS))
+            slowed = min(SLOWER * float(np.mean(needed)), SLOW_ENOUGH)
+            rounds = math.ceil(max(slowed, *needed, FEWEST_ROUNDS))
             styles = [
                 one.style._replace(rate=one.style.rate * own / rounds)
                 for one, own in zip(blend, needed, strict=True)

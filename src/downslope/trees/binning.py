@@ -36,6 +36,11 @@ class Bins(NamedTuple):
         return cls(np.array(list(kept), np.int64), edges, np.array(sizes, np.int64))
 
     @property
+    def stride(self) -> int:
+        """Cells per column of a histogram: an odd number of cache lines, so that columns do not clash."""
+        return (-(-int(self.sizes.max(initial=1)) // 8) * 2 + 1) * 4
+
+    @property
     def padded_width(self) -> int:
         return max(1, -(-len(self.sizes) // WORD)) * WORD
 

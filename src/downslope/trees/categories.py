@@ -17,6 +17,7 @@ FEW_LEVELS = 8
 ROWS_PER_LEVEL = 500  # with this many on average, a row's own target counts for too little to matter
 MOST_TABLES = 8  # for one category; more classes than this are mixed at random into so many numbers
 MOST_CELLS = 1 << 23  # of one category's sums; past it, there are fewer tables
+NEIGHBOURHOODS = 50  # a moment's neighbours on each side are one in so many of all moments
 ROBUST_REACH = 50  # in typical misses
 # With so many training rows whose level other folds lack, the trees learn unseen levels themselves.
 OFTEN_UNSEEN, OFTEN_UNSEEN_SHARE = 500, 0.02
@@ -83,7 +84,10 @@ def with_categories(source: Source[Block], problem: Problem, roles: Roles) -> tu
     tables, unseen = [], {}
     for (position, (count, copies, size)), tally in zip(shapes.items(), tallies, strict=True):
         sums = tally.whole().reshape(1 + count, copies, size)
-        own, weights = _tables(sums, squares), sums[0].sum(axis=0)
+        own, weights = (
+            _tables(sums, squares, problem.layout.categories[position].part == "moment"),
+            sums[0].sum(axis=0),
+        )
         in_one_fold = weights @ (np.count_nonzero(sums[0], axis=0) == 1) if copies > 1 else 0.0
         if own and in_one_fold < max(OFTEN_UNSEEN, OFTEN_UNSEEN_SHARE * weights.sum()):
             unseen[position] = weights == 0
@@ -110,17 +114,17 @@ def _misses(problem: Problem, block: Block) -> np.ndarray:
     return misses
 
 
-def _tables(sums: np.ndarray, squares: np.ndarray) -> list[np.ndarray]:
+def _tables(sums: np.ndarray, squares: np.ndarray, in_time: bool) -> list[np.ndarray]:
     """From sums of shape (1 + tables, folds, codes), arrays of shape (copies, codes)."""
     weights, folds = sums[0].sum(axis=0), sums.shape[1]
     if np.count_nonzero(weights) < 2:
         return []
     tables = []
     for by_fold, square in zip(sums[1:], squares, strict=False):
-        mean = by_fold.sum() / weights.sum()
+        mean = _nearby_means(by_fold.sum(axis=0), weights) if in_time else by_fold.sum() / weights.sum()
         centred = by_fold - mean * sums[0]
         totals = centred.sum(axis=0)
-        prior = _prior_weight(weights, totals, square - mean * mean * weights.sum())
+        prior = _prior_weight(weights, totals, square - (mean * (2 * totals + mean * weights)).sum())
         table = totals / (weights + prior)
         if folds == 1:
             tables.append(_ranks(table, weights)[None])
@@ -130,6 +134,15 @@ def _tables(sums: np.ndarray, squares: np.ndarray) -> list[np.ndarray]:
     if folds > 1:  # how common a level is often says something of its own
         tables.append(_snapped(np.vstack([weights, (weights - sums[0]) * folds / (folds - 1)])))
     return tables
+
+
+def _nearby_means(totals: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A moment is measured against its neighbours, and the date's number is left to carry the trend.
+
+    So a new date is an ordinary day of its time, and one past the end is like the latest.
+    """
+    window = np.ones(min(2 * max(len(weights) // NEIGHBOURHOODS, 2) + 1, len(weights)))
+    return np.convolve(totals, window, "same") / np.maximum(np.convolve(weights, window, "same"), 1e-300)
 
 
 def _snapped(table: np.ndarray) -> np.ndarray:

@@ -41,7 +41,7 @@ def promising_crosses(workshop: Workshop, team: Team, roles: Roles) -> np.ndarra
 
 
 def _gains(booster: Booster) -> np.ndarray:
-    _, _, features, bins, _ = booster.recipe
+    features, bins = booster.recipe.features, booster.recipe.bins
     nodes, gains = booster.first_trees(booster.rounds)[0], np.zeros(features.width)
     gains[bins.features] = np.bincount(nodes["column"], nodes["gain"], len(bins.features))[
         : len(bins.features)

@@ -12,6 +12,7 @@ from downslope.runtime.compiling import kernel
 from downslope.runtime.errors import DownslopeError
 from downslope.trees.features import CROSS, LOOKUP, RATIO, Features, fill_features
 from downslope.trees.nodes import lean
+from downslope.trees.packing import packed, read, require, unpacked
 from downslope.trees.settings import DEEPEST, WIDEST_SPARSE
 from downslope.trees.sweeping import Sweep, swept_scores
 
@@ -110,32 +111,34 @@ class Forest:
             for name in rows.dtype.names or ()
         }
         whole = {"baseline": self.baseline, "gains": self.gains, "tables": self.features.tables}
-        return self.trees._asdict() | fields | whole
+        per_tree = dict(zip(Trees._fields[:PER_TREE], self.trees, strict=False))
+        return per_tree | packed(self.trees._asdict()) | fields | whole
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], layout: Layout, outputs: int) -> "Forest":
         """Kernels check no bounds, so everything that they index by is checked here."""
 
-        def read(name: str, dtype: Any, length: int | None = None) -> np.ndarray:
-            array = arrays.get(name, np.empty(()))
-            _require(array.ndim == 1 and array.dtype == dtype and length in (None, len(array)), name)
-            return array
-
         def records(kind: str, dtype: Any) -> np.ndarray:
-            rows = np.empty(len(read(f"{kind}_{dtype.names[0]}", dtype[0])), dtype)
+            rows = np.empty(len(read(arrays, f"{kind}_{dtype.names[0]}", (dtype[0],))), dtype)
             for name in dtype.names:
-                rows[name] = read(f"{kind}_{name}", dtype[name], len(rows))
+                rows[name] = read(arrays, f"{kind}_{name}", (dtype[name],), len(rows))
             return rows
 
         features = Features.plain(layout)._replace(
-            lookups=records("lookup", LOOKUP), crosses=records("cross", CROSS), tables=read("tables", "f8")
+            lookups=records("lookup", LOOKUP),
+            crosses=records("cross", CROSS),
+            tables=read(arrays, "tables", ("f8",)),
         )
-        sizes = read("sizes", TYPES.sizes)
-        lengths = [len(sizes)] * PER_TREE + [int(sizes.sum())] * (len(TYPES) - PER_TREE)
-        trees = Trees(*map(read, Trees._fields, TYPES, lengths))
-        baseline, gains = read("baseline", "f8", outputs), read("gains", "f8", layout.inputs)
-        _require(np.isfinite(baseline).all(), "baseline")
-        _require(_within(gains, 0, np.inf), "gains")
+        sizes = read(arrays, "sizes", ("i4",))
+        require(_within(sizes, 1, np.inf) and sizes.sum() < 2**31, "sizes")
+        per_tree = (read(arrays, name, ("i4",), len(sizes)) for name in Trees._fields[:PER_TREE])
+        trees = Trees(*per_tree, **unpacked(arrays, int(sizes.sum())))
+        baseline, gains = (
+            read(arrays, "baseline", ("f8",), outputs),
+            read(arrays, "gains", ("f8",), layout.inputs),
+        )
+        require(np.isfinite(baseline).all(), "baseline")
+        require(_within(gains, 0, np.inf), "gains")
         _check_features(features, layout)
         _check_trees(trees, features.width, outputs)
         return cls(layout, features, trees, baseline, gains)
@@ -146,47 +149,41 @@ class Forest:
         )
 
 
-def _require(sound: Any, name: str) -> None:
-    if not sound:
-        raise DownslopeError(f'The model is damaged: its array "{name}" does not describe sound trees.')
-
-
 def _within(values: np.ndarray, low: Any, stop: Any) -> bool:
     return bool(((values >= low) & (values < stop)).all())
 
 
 def _check_features(features: Features, layout: Layout) -> None:
     lookups, crosses = features.lookups, features.crosses
-    _require(features.sparse <= WIDEST_SPARSE, "feature")
-    _require(_within(lookups["category"], 0, len(layout.categories)), "lookup_category")
-    _require(_within(lookups["start"], 0, len(features.tables)), "lookup_start")
-    _require(_within(lookups["size"], 1, len(features.tables) - lookups["start"] + 1), "lookup_size")
-    _require(_within(lookups["copies"], 1, 2), "lookup_copies")
-    _require(np.isfinite(features.tables).all(), "tables")
+    require(features.sparse <= WIDEST_SPARSE, "feature")
+    require(_within(lookups["category"], 0, len(layout.categories)), "lookup_category")
+    require(_within(lookups["start"], 0, len(features.tables)), "lookup_start")
+    require(_within(lookups["size"], 1, len(features.tables) - lookups["start"] + 1), "lookup_size")
+    require(_within(lookups["copies"], 1, 2), "lookup_copies")
+    require(np.isfinite(features.tables).all(), "tables")
     for side in ("first", "second"):
-        _require(_within(crosses[side], 0, features.numbers), f"cross_{side}")
-    _require(_within(crosses["operation"], 0, RATIO + 1), "cross_operation")
-    _require(np.isfinite(crosses["factor"]).all(), "cross_factor")
+        require(_within(crosses[side], 0, features.numbers), f"cross_{side}")
+    require(_within(crosses["operation"], 0, RATIO + 1), "cross_operation")
+    require(np.isfinite(crosses["factor"]).all(), "cross_factor")
 
 
 def _check_trees(trees: Trees, features: int, outputs: int) -> None:
-    _require(_within(trees.sizes, 1, np.inf) and len(trees.left) < 2**31, "sizes")
-    _require(_within(trees.outputs, 0, outputs), "outputs")
-    _require(_within(np.diff(trees.rounds.astype(np.int64), prepend=0), 0, 2), "rounds")
+    require(_within(trees.outputs, 0, outputs), "outputs")
+    require(_within(np.diff(trees.rounds.astype(np.int64), prepend=0), 0, 2), "rounds")
     roots = np.repeat(np.cumsum(trees.sizes) - trees.sizes, trees.sizes)
     places, splits = np.arange(len(roots)) - roots, trees.left != 0
-    _require(
+    require(
         _within(trees.left[splits], places[splits] + 1, np.repeat(trees.sizes, trees.sizes)[splits] - 1),
         "left",
     )
     lefts = (trees.left + roots)[splits]
     parents = np.bincount(np.concatenate([lefts, lefts + 1]), minlength=len(roots))
-    _require(np.array_equal(parents, places > 0), "left")
-    _require(_within(trees.feature, 0, np.where(splits, features, 1)), "feature")
-    _require(_within(trees.missing_right.view(np.uint8), 0, 2), "missing_right")
-    _require(not np.isnan(trees.threshold).any(), "threshold")
-    _require(np.isfinite(trees.value).all(), "value")
-    _require(_within(trees.cover, np.finfo(np.float32).tiny, np.inf), "cover")
+    require(np.array_equal(parents, places > 0), "left")
+    require(_within(trees.feature, 0, np.where(splits, features, 1)), "feature")
+    require(_within(trees.missing_right.view(np.uint8), 0, 2), "missing_right")
+    require(not np.isnan(trees.threshold).any(), "threshold")
+    require(np.isfinite(trees.value).all(), "value")
+    require(_within(trees.cover, np.finfo(np.float32).tiny, np.inf), "cover")
 
 
 def _depths(left: np.ndarray, roots: np.ndarray) -> np.ndarray:

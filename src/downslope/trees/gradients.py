@@ -32,7 +32,8 @@ class Answers(NamedTuple):
 
     targets: np.ndarray
     weights: np.ndarray
-    keys: np.ndarray  # the low bits of each training row's global number
+    keys: np.ndarray  # the low bits of each training row's global number; or empty,
+    first_key: int  # if they count up from this
     runs: np.ndarray  # (blocks, 2, 2): where each block's training and held rows start and stop
 
 
@@ -122,7 +123,7 @@ def measure(
     """Fill in `pairs`, and add to a row of `sums` for each block, so that packing changes no bit."""
     outputs = len(scores)
     length = max(64, RUN_CELLS // outputs // 64 * 64)
-    work = np.empty((3, outputs, length))
+    work, keys = np.empty((3, outputs, length)), np.empty(length, np.uint32)
     for block in range(len(answers.runs)):
         for held in range(2):
             end = answers.runs[block, held, 1]
@@ -141,8 +142,12 @@ def measure(
                     continue
                 if scale.stand_in != OWN:
                     _stand_in_curvatures(targets, weights, work, scale.stand_in)
+                for i in range(stop - start):
+                    keys[i] = (
+                        answers.keys[U(start + i)] if len(answers.keys) else answers.first_key + start + i
+                    )
                 for output in range(outputs):
-                    keys, out = answers.keys[start:stop], pairs[output, 2 * start : 2 * stop]
+                    out = pairs[output, 2 * start : 2 * stop]
                     salt = scramble(U(scale.key + output))
                     slopes, curvatures = _to_pairs(
                         work[0, output], work[1, output], weights, keys, salt, scale, out

@@ -87,8 +87,7 @@ class Booster(ABC):
         # Empty bins cost less than the loose ends of a vector loop.
         sizes = np.where(bins.sizes > 4, -(-bins.sizes // 8) * 8, bins.sizes)
         self.rules = Rules.of(sizes, directions, *limits, style.random_cuts)
-        # An odd number of cache lines to a column, or all the columns' low bins would share cache sets.
-        self.histogram = bins.padded_width, (-(-int(sizes.max(initial=1)) // 4) | 1) * 8
+        self.histogram = bins.padded_width, 2 * bins.stride
         self.trees: list[np.ndarray] = []
         self.opening: list[np.ndarray] = []  # trees that come before the first round's
         self.losses: list[float] = []
@@ -186,11 +185,11 @@ class LocalBooster(Booster):
     """For rows that fit one block: a kernel grows a whole tree, depth first, on one thread."""
 
     def load(self, blocks: Sequence[Block]) -> "LocalBooster":
-        self.shard = self.recipe.shard(blocks)
+        self.shard = self.recipe._replace(borrows=True).shard(blocks)
         self.growth = Growth.of(self.recipe.most_nodes, self.style.max_depth + 1, self.histogram)
         self.sums = np.zeros(self.histogram, np.int64)
         if self.style.opening:
-            (rows, answers, _), training = self.shard, slice(len(self.shard.answers.keys))
+            (rows, answers, _), training = self.shard, slice(self.shard.rows.training)
             misses, free = answers.targets[training] - rows.scores[0, training], self.rules.directions == 0
             self.opening = fit_opening(
                 self.recipe.bins, rows.by_row[training], misses, answers.weights[training], free
@@ -201,7 +200,7 @@ class LocalBooster(Booster):
 
     @property
     def held_scores(self) -> np.ndarray:
-        return self.shard.rows.scores[:, len(self.shard.answers.keys) :]
+        return self.shard.rows.scores[:, self.shard.rows.training :]
 
     def _measure(self, plant_next: bool) -> list[float]:
         rows, answers, _ = self.shard
@@ -225,7 +224,7 @@ class SpreadBooster(Booster):
     """For any source: each level of a tree is one sum over the shards."""
 
     def load(self, source: Source[Block]) -> "SpreadBooster":
-        self.shards = source.pack(self.recipe.shard)
+        self.shards = source.pack(self.recipe._replace(borrows=source.in_memory).shard)
         depth, widest = self.style.max_depth, self.recipe.most_nodes // 2
         self.level = max(1, LEVEL_BYTES // (8 * math.prod(self.histogram)))
         self.growth = Growth.of(self.recipe.most_nodes, min(widest, self.level * depth) + 1, self.histogram)

@@ -11,8 +11,9 @@ import numpy as np
 
 from downslope.runtime.compiling import kernel, lean_kernel
 from downslope.runtime.intrinsics import prefetch
+from downslope.trees.listing import Listing
 from downslope.trees.nodes import goes_right, lean, signed
-from downslope.trees.vectors import SWEEP, WORD, add_word, route
+from downslope.trees.vectors import SWEEP, WORD, add_pair, add_word, route
 
 U = np.uint64
 AHEAD = 16  # rows between asking for a row's memory and using it
@@ -30,15 +31,21 @@ class Binned(NamedTuple):
     order: np.ndarray  # the positions of the rows that take part: each node's are a run
     spare: np.ndarray
     spans: np.ndarray  # (nodes, 2): where each node's run starts and stops
+    listing: Listing
+
+    @property
+    def training(self) -> int:
+        return int(self.pairs.shape[1]) // 2
 
 
 @lean
 def fill_histogram(rows: Binned, output: int, node: int, cells: np.ndarray) -> None:
-    """Add a node's rows to `cells`, two words of columns at a time, which fit the nearest cache."""
+    """Sum a node's rows into empty `cells`, two words of columns at a time, which fit the nearest cache."""
     bins, pairs, order = rows.by_row, rows.pairs[output], rows.order
     width, end = bins.shape[1], rows.spans[node, 1]
     for start in range(rows.spans[node, 0], end, RUN):
-        for column in range(0, width, 2 * WORD):
+        for group in range(len(rows.listing.unlisted)):
+            column = rows.listing.unlisted[group]
             for k in range(start, min(start + RUN, end)):
                 upcoming = signed(order[U(k + AHEAD)])
                 prefetch(bins, upcoming * width + column + WORD)
@@ -48,6 +55,24 @@ def fill_histogram(rows: Binned, output: int, node: int, cells: np.ndarray) -> N
                 add_word(cells, column, bins, at, slope, curvature)
                 if column + WORD < width:
                     add_word(cells, column + WORD, bins, at + WORD, slope, curvature)
+    if len(rows.listing.columns):
+        _add_listed(rows.listing, pairs, order[rows.spans[node, 0] : end], cells)
+
+
+@lean
+def _add_listed(listing: Listing, pairs: np.ndarray, members: np.ndarray, cells: np.ndarray) -> None:
+    slopes, curvatures = 0, 0
+    for k in range(len(members)):
+        i = U(members[k])
+        slope, curvature = pairs[i + i], pairs[i + i + U(1)]
+        slopes, curvatures = slopes + slope, curvatures + curvature
+        for entry in range(listing.starts[i], listing.starts[i + U(1)]):
+            add_pair(cells, listing.cells[U(entry)], slope, curvature)
+    for k in range(len(listing.columns)):
+        column, slope, curvature = U(listing.columns[k]), slopes, curvatures
+        for cell in range(listing.sizes[k]):
+            slope, curvature = slope - cells[column, U(2 * cell)], curvature - cells[column, U(2 * cell + 1)]
+        add_pair(cells, listing.columns[k] * (cells.shape[1] // 2) + listing.usual[k], slope, curvature)
 
 
 @lean

@@ -13,7 +13,7 @@ SHALLOW = Style(rate=0.3, max_depth=4, min_rows=3, subsample=1.0, colsample=0.5,
 
 FIXED_CELLS = 1 << 20  # up to here, one thread grows a single model faster than several
 TRIED_CELLS = 1 << 23  # up to here, rows are copied to one place and styles are tried on them
-EDGE_CELLS = 1 << 21  # of the sample that bins come from otherwise
+EDGE_CELLS = 1 << 20  # of the sample that bins come from otherwise
 GUIDED_FROM = 50_000  # rows
 EARLY_GUIDED_FROM = 2_000
 FEWEST_TO_HOLD_OUT = 15
@@ -32,7 +32,7 @@ def sample_stride(rows: int, columns: int, outputs: int, fixed: bool) -> tuple[i
     if rows * (columns + 6 * outputs) <= (FIXED_CELLS if fixed else TRIED_CELLS):
         return 1, True
     wanted = min(
-        max(EDGE_CELLS // max(columns, 1), 10_000), 100_000, max(4 * EDGE_CELLS // max(columns, 1), 200)
+        max(EDGE_CELLS // max(columns, 1), 10_000), 100_000, max(8 * EDGE_CELLS // max(columns, 1), 200)
     )
     return -(-rows // wanted), False
 
@@ -66,7 +66,7 @@ def to_try(settings: BoostSettings, problem: Problem) -> list[Style]:
 
 def usual(problem: Problem) -> Style:
     """For a set number of rounds."""
-    min_rows = min(max(problem.counted // 200, 1), 20)
+    min_rows = min(max(problem.counted // 40, 1), 20)
     return Style(rate=0.1, max_depth=6, min_rows=min_rows, subsample=1.0, colsample=1.0, l2=1.0)
 
 
@@ -76,11 +76,13 @@ def large(problem: Problem) -> Style:
     return Style(0.15 if deeper else 0.08, max_depth=8, min_rows=30, subsample=1.0, colsample=0.6, l2=10.0)
 
 
-def most_bins(settings: BoostSettings, features: int) -> int:
+def most_bins(settings: BoostSettings, rows: int, features: int) -> int:
     """Half the bins lose little, and gain much where histograms outgrow the nearest cache."""
     if settings.max_bins != "auto":
         return int(settings.max_bins)
-    return 255 if features <= 16 or settings.n_estimators == "auto" else 127
+    if settings.n_estimators == "auto":
+        return MOST_BINS
+    return min(MOST_BINS if features <= 16 else 127, max(rows // 4, 63))
 
 
 def bins_per_booster(settings: BoostSettings, rows: int, features: int) -> int:

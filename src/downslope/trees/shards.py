@@ -9,19 +9,23 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from downslope.data.blocks import Block
 from downslope.parts.losses import Loss
+from downslope.parts.rows import frozen
 from downslope.trees.binning import BATCH, Bins, fill_bins
 from downslope.trees.features import Features
 from downslope.trees.gradients import SUMS, Answers, Scale, measure
 from downslope.trees.histograms import AHEAD, RUN, Binned, add_tree, sum_nodes
+from downslope.trees.listing import Listing
 from downslope.trees.nodes import NODE
 from downslope.trees.problem import Problem, Roles
 from downslope.trees.quantiles import count_misses
 from downslope.trees.vectors import SWEEP
 
 ADDED, MEASURED, PLANTED, DIVIDED = range(4)
+NO_LISTING = Listing.of(np.empty((0, 1), np.uint8), np.empty(0, np.int64), 0)
 NO_NODES, NO_PARENTS = np.empty(0, NODE), np.empty(0, np.int64)
 
 
@@ -39,32 +43,57 @@ class Recipe(NamedTuple):
     features: Features
     bins: Bins
     most_nodes: int
+    borrows: bool = False  # whether the blocks stay in memory, so that a shard may point into them
 
     def shard(self, blocks: Sequence[Block]) -> Shard:
-        picks = [self.roles.picks(block) for block in blocks]
-        sizes = np.array([[len(side) for side in pair] for pair in picks], np.int64)
+        sizes = np.array([[len(side) for side in self.roles.picks(block)] for block in blocks], np.int64)
         stops = np.cumsum(sizes.T).reshape(2, -1).T
         runs = np.ascontiguousarray(np.stack([stops - sizes, stops], axis=2))
-        shard = self._empty(int(stops[-1, 0]), int(stops[-1, 1]), runs)
-        rows, answers, values = shard.rows, shard.answers, np.empty((self.features.width, BATCH))
-        for block, pair, spans in zip(blocks, picks, runs.tolist(), strict=True):
+        training, total = stops[-1].tolist()
+        rows, values = self._empty(training, total), np.empty((self.features.width, BATCH))
+        whole = training == sum(block.size for block in blocks)
+        lent = self._lent(blocks) if whole and self.borrows else None
+        targets, weights = lent or np.empty((2, total))
+        keys = np.empty(0 if lent else training, np.uint32)
+        for block, spans in zip(blocks, runs.tolist(), strict=True):
             scores = self.problem.first_scores(block)
-            for held, (chosen, (start, stop)) in enumerate(zip(pair, spans, strict=True)):
+            for held, (chosen, (start, stop)) in enumerate(zip(self.roles.picks(block), spans, strict=True)):
                 run, index = slice(start, stop), slice(None) if len(chosen) == block.size else chosen
                 copies = np.zeros(len(chosen), np.uint8)
-                if not held:
-                    answers.keys[run] = chosen + block.first_row
-                    if (self.features.lookups["copies"] > 1).any():
-                        copies = self.roles.copies(block)[index]
+                if not held and (self.features.lookups["copies"] > 1).any():
+                    copies = self.roles.copies(block)[index]
                 arrays = block.rows, chosen, copies, rows.by_row, rows.by_column
                 fill_bins(self.features, self.bins, *arrays, start, values)
-                rows.scores[:, run], answers.targets[run] = scores[:, index], block.targets[index]
-                answers.weights[run] = self.problem.scaled(block.weights[index])
-        return shard
+                rows.scores[:, run] = scores[:, index]
+                if not lent:
+                    targets[run], weights[run] = (
+                        block.targets[index],
+                        self.problem.scaled(block.weights[index]),
+                    )
+                    if not held:
+                        keys[run] = chosen + block.first_row
+        listing = Listing.of(rows.by_row[:training], self.bins.sizes, self.bins.stride)
+        answers = Answers(frozen(targets), frozen(weights), keys, blocks[0].first_row, runs)
+        return Shard(rows._replace(listing=listing), answers, np.array([0, -1, -1, 0]))
 
-    def _empty(self, training: int, total: int, runs: np.ndarray) -> Shard:
+    def _lent(self, blocks: Sequence[Block]) -> tuple[np.ndarray, np.ndarray] | None:
+        """The targets and weights with no copy, if the blocks are consecutive slices of one."""
+        first, size = blocks[0], 0
+        for block in blocks:
+            for own, start in ((block.targets, first.targets), (block.weights, first.weights)):
+                shared = block is first or (own.base is start.base and own.base is not None)
+                if not (shared and own.ctypes.data == start.ctypes.data + size * own.itemsize):
+                    return None
+            if block.first_row != first.first_row + size or (block.weights != 1).any():
+                return None
+            size += block.size
+        if self.problem.unit != 1:
+            return None
+        return as_strided(first.targets, (size,), (8,)), as_strided(first.weights, (size,), (8,))
+
+    def _empty(self, training: int, total: int) -> Binned:
         outputs, width = self.problem.goal.outputs, self.bins.padded_width
-        rows = Binned(
+        return Binned(
             np.zeros((total, width), np.uint8),
             np.zeros((max(len(self.bins.sizes), 1), -(-total // SWEEP) * SWEEP), np.uint8),
             np.empty((outputs, total)),
@@ -72,9 +101,8 @@ class Recipe(NamedTuple):
             np.zeros(training + AHEAD, np.uint32),
             np.empty(max(training, RUN), np.uint32),
             np.zeros((self.most_nodes, 2), np.int64),
+            NO_LISTING,
         )
-        answers = Answers(np.empty(total), np.empty(total), np.empty(training, np.uint32), runs)
-        return Shard(rows, answers, np.array([0, -1, -1, 0]))
 
 
 class Report(NamedTuple):

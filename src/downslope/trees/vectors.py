@@ -34,6 +34,10 @@ def _vector(builder: Any, kind: Any, *values: Any) -> Any:
     return builder.shuffle_vector(vector, vector, lanes)
 
 
+def _add(builder: Any, cell: Any, pair: Any) -> None:
+    builder.store(builder.add(builder.load(cell, align=8), pair), cell, align=8)
+
+
 @intrinsic
 def add_word(_typing: Any, cells: Any, column: Any, bins: Any, at: Any, slope: Any, curvature: Any) -> Any:
     """Add a row's pair to the histograms of `WORD` columns, whose bins start at `at`."""
@@ -45,10 +49,20 @@ def add_word(_typing: Any, cells: Any, column: Any, bins: Any, at: Any, slope: A
         for lane in range(WORD):  # Numba runs on little-endian machines only
             bin_ = builder.and_(builder.lshr(builder.zext(word, _I64), _I64(8 * lane)), _I64(255))
             start = builder.gep(table.data, [builder.mul(builder.add(given[1], _I64(lane)), stride)])
-            cell = builder.gep(builder.bitcast(start, _PAIR.as_pointer()), [bin_])
-            builder.store(builder.add(builder.load(cell, align=8), pair), cell, align=8)
+            _add(builder, builder.gep(builder.bitcast(start, _PAIR.as_pointer()), [bin_]), pair)
 
     return numba.void(cells, numba.intp, bins, numba.intp, numba.int64, numba.int64), emit
+
+
+@intrinsic
+def add_pair(_typing: Any, cells: Any, place: Any, slope: Any, curvature: Any) -> Any:
+    """Add to both halves of one cell."""
+
+    def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        first = _address(context, builder, signature.args[0], given[0], _I64(0), _PAIR)
+        _add(builder, builder.gep(first, [given[1]]), _vector(builder, _PAIR, *given[2:]))
+
+    return numba.void(cells, numba.intp, numba.int64, numba.int64), emit
 
 
 @intrinsic

@@ -34,7 +34,7 @@ class Workshop:
         self.problem, self.settings, self.sample = problem, settings, sample
         self.source, self.threads, self.plain = source, threads, Features.plain(problem.layout)
         features = self.plain.width + len(problem.layout.categories)
-        self._most_bins = plans.most_bins(settings, features)
+        self._most_bins = plans.most_bins(settings, problem.counted, features)
         self._own_bins = plans.bins_per_booster(settings, problem.rows, features)
         weights = problem.scaled(sample.weights)
         self._weights = weights if weights.min() < weights.max() else None
