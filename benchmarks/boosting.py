@@ -1,7 +1,7 @@
 """Boosted trees beside LightGBM, XGBoost, HistGradientBoosting and ChimeraBoost.
 
-Cases: speed (fit and predict at equal settings), memory, and defaults (the real tasks; `defaults
-boston telco` runs only those). Every library gets all cores.
+Cases: speed (fit and predict at equal settings), memory, airbnb, and defaults (the real tasks;
+`defaults boston telco` runs only those). Every library gets all cores.
 """
 
 import multiprocessing
@@ -23,11 +23,12 @@ SHAPES = {
 }
 TEST_ROWS = 200_000
 PEERS = ("LightGBM", "XGBoost", "HistGradientBoosting")
-UNSAMPLED = "ours, subsample=1"
+PLAIN = "ours, all rows and 255 bins"  # as the peers have it
 
 
 def run(case=None, *tasks):
-    for name, work in {"speed": speed, "memory": memory, "defaults": lambda: defaults(tasks)}.items():
+    cases = {"speed": speed, "memory": memory, "airbnb": airbnb, "defaults": lambda: defaults(tasks)}
+    for name, work in cases.items():
         if case in (None, name):
             work()
 
@@ -64,9 +65,8 @@ def at_equal_settings(name, classify):
         return getattr(ensemble, f"{name}{role}")(
             max_iter=100, max_leaf_nodes=64, early_stopping=False, **shared
         )
-    return getattr(ds, f"Boosted{role}")(
-        n_estimators=100, subsample=1.0 if name == UNSAMPLED else "auto", **shared
-    )
+    plain = {"subsample": 1.0, "max_bins": 255} if name == PLAIN else {}
+    return getattr(ds, f"Boosted{role}")(n_estimators=100, **plain, **shared)
 
 
 def prepared_for(name, X, X_test):
@@ -86,7 +86,7 @@ def speed():
     cases = {name: (lambda shape=shape: synthetic(*shape), shape[2]) for name, shape in SHAPES.items()}
     cases["flights"] = lambda: tables.load(tasks["flights"], DATA), 0
     header("case", "model", "fit s", "test loss", "predict s", "one row, µs")
-    ratios = {"ours": [], UNSAMPLED: []}
+    ratios = {"ours": [], PLAIN: []}
     for case, (load, classes) in cases.items():
         (X, X_test, y, y_test), seconds = load(), {}
         for name in (*ratios, *PEERS):
@@ -126,6 +126,24 @@ def memory():
             with multiprocessing.get_context("spawn").Pool(1) as fresh:
                 before, peak = fresh.apply(_fit_memory, (name, shape))
             row(case, name, before, peak - before, peak)
+
+
+def airbnb():
+    """The recipe published at 0.825. The gap is between promised and seen rates, by tenths."""
+    from sklearn import ensemble, metrics, model_selection
+
+    table = pl.read_csv(DATA / "tables" / "AB_NYC_2019.csv.gz")
+    counts = ["minimum_nights", "number_of_reviews", "calculated_host_listings_count", "availability_365"]
+    X = table.select("neighbourhood_group", "room_type", *counts, pl.col("reviews_per_month").fill_null(0))
+    y = (table["price"] > 106).to_numpy()
+    train, test = model_selection.train_test_split(np.arange(len(y)), test_size=0.2, random_state=0)
+    settings = {"n_estimators": 300, "learning_rate": 0.1, "max_depth": 4, "min_samples_leaf": 3}
+    one_hot = X.to_dummies(["neighbourhood_group", "room_type"]).to_numpy()
+    header("model", "accuracy", "log loss", "calibration gap")
+    for model, rows in (ds.BoostedClassifier, X), (ensemble.GradientBoostingClassifier, one_hot):
+        chances = model(**settings).fit(rows[train], y[train]).predict_proba(rows[test])[:, 1]
+        gap = np.abs(np.bincount((chances * 10).astype(int), chances - y[test])).sum() / len(test)
+        row(model.__name__, np.mean((chances > 0.5) == y[test]), metrics.log_loss(y[test], chances), gap)
 
 
 def defaults(chosen):
