@@ -8,6 +8,7 @@ import scipy.sparse
 from sklearn import metrics
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from threadpoolctl import threadpool_limits
 
 import downslope as ds
 from downslope import BoostedClassifier, BoostedRegressor
@@ -24,6 +25,12 @@ FOLDS_SPLIT_REPEATS = dict.fromkeys(
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
+
+
+@pytest.fixture(autouse=True)
+def peers_on_one_thread():
+    with threadpool_limits(1, "openmp"):  # on a busy machine, theirs spin for minutes
+        yield
 
 
 def curved(rng, rows):
@@ -258,7 +265,6 @@ def test_airbnb_reaches_the_published_accuracy(shared_data):
     train, test = train_test_split(np.arange(len(y)), test_size=0.2, random_state=0)
     model = BoostedClassifier(n_estimators=300, learning_rate=0.1, max_depth=4, min_samples_leaf=3)
     chances = model.fit(X[train], y[train]).predict_proba(X[test])[:, 1]
-    print(model.score(X[test], y[test]), metrics.log_loss(y[test], chances))
     assert model.score(X[test], y[test]) == pytest.approx(0.825, abs=0.004)  # one standard error
     for fifth in np.array_split(np.argsort(chances), 5):
         assert chances[fifth].mean() == pytest.approx(y[test][fifth].mean(), abs=0.025)
