@@ -43,13 +43,14 @@ def published():
     """Boston by the published recipe: blanks filled, a 70/30 split, and five unshuffled folds."""
     frame = pd.read_csv(TABLES / "boston.csv")
     training, test = train_test_split(frame.fillna(frame.median()), test_size=0.3, random_state=42)
-    steps = {"learning_rate": 0.01, "max_iter": 1000, "early_stopping": True}
-    runs = ["constant", "adaptive", "exact"]
-    comparison = ds.compare(training, "medv", runs=runs, test=test, ordered=True, alpha=0, **steps)
-    names, *lines = comparison.cells()
-    header(*names)
-    for line in lines:
-        row(*line)
+    given = {"test": test, "ordered": True, "alpha": 0, "learning_rate": 0.01, "max_iter": 1000}
+    for early in False, True:
+        result = ds.compare(training, "medv", runs="constant,adaptive,exact", early_stopping=early, **given)
+        names, *lines = result.cells()
+        if not early:
+            header("early stopping", *names)
+        for line in lines:
+            row(str(early), *line)
 
 
 def folds():

@@ -39,7 +39,7 @@ def gram(rows: Rows, axes: Axes, head: Head, factors: np.ndarray) -> np.ndarray:
     """
     outputs, members, solid = len(factors), len(head.members), len(head.dense) + 1
     lead = outputs * solid
-    picks = np.flatnonzero(factors[0] if outputs == 1 else factors.any(axis=0))
+    picks = np.flatnonzero(factors[0] != 0 if outputs == 1 else factors.any(axis=0))
     height = max(min(max(TILE_CELLS // lead, 2 * lead), len(picks)), 1)
     tile, products = np.empty((height + 1, lead + LANES)), np.zeros((lead, lead))
     strips = np.zeros((members - solid, outputs, outputs * members))

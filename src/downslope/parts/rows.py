@@ -49,7 +49,10 @@ class Rows(NamedTuple):
 
     @classmethod
     def stacked(cls, parts: Sequence["Rows"]) -> "Rows":
-        numbers, codes, _, columns, values = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+        fields = zip(*((part.numbers, part.codes, part.columns, part.values) for part in parts), strict=True)
+        numbers, codes, columns, values = map(np.concatenate, fields)
+        if not len(values):
+            return cls.of(numbers, codes)
         lengths = np.concatenate([np.zeros(1, np.uint64), *(np.diff(part.starts) for part in parts)])
         return cls.of(numbers, codes, (np.cumsum(lengths), columns, values))
 
