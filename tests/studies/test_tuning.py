@@ -53,6 +53,8 @@ def test_the_defaults_stay_unless_a_trial_beats_them_clearly(sparse_truth):
         assert search.best is winner
     search.trials = [slow := trial({}, 2), lucky]  # climbing higher for being quick is not winning
     assert search.best is slow
+    search.trials = [default, slower := trial({}, 1), steady]  # nor is it among the defaults
+    assert search.best is slower
 
 
 def test_the_search_never_sees_the_rows_that_score_it(sparse_truth):

@@ -14,7 +14,7 @@ from downslope.linear.epochs.driver import DivergenceError
 from downslope.runtime import progress
 from downslope.runtime.errors import DownslopeError
 from downslope.studies.spaces import Space
-from downslope.studies.timing import OutOfTime, timed
+from downslope.studies.timing import OutOfTime, timed, within
 from downslope.training.crossing import fit_and_score
 from downslope.training.datasets import Dataset
 from downslope.training.holdout import FOLDS, Holdout
@@ -26,6 +26,7 @@ SMALLEST_SAMPLE = 4000  # rows
 LARGEST_SAMPLE = 1 << 23  # cells, since a sample is copied into memory
 FINAL_FITS = 3.2  # a fit on 4/5 of the rows and one on all, in fits on 16/25, and a margin
 COMPILING_SECONDS = 5  # that a loss or an optimizer may need on its first use
+TREE_SHARE = 0.7  # of a trial's time; the rest is for its last round and its scoring
 EXPLORING = 0.25
 LOYALTY = 0.75  # how often a new trial joins the family of the best
 
@@ -45,6 +46,10 @@ class Trial:
     seconds: float = 0.0
     ended: str = ""  # why it can go no further
 
+    @property
+    def is_sound(self) -> bool:
+        return bool(self.scores) and self.ended in ("", "out of time")
+
 
 class Search:
     def __init__(
@@ -62,7 +67,7 @@ class Search:
     @property
     def best(self) -> Trial | None:
         """The leader, if it clearly beats the defaults. Of many trials, one always wins narrowly by luck."""
-        leader, default = self._leader(self.trials), self._leader([t for t in self.trials if not t.settings])
+        leader, default = self._leader(self.trials), self._best_default()
         if leader is None or default is None or leader is default:
             return leader
         level = len(default.scores) - 1
@@ -72,9 +77,15 @@ class Search:
         luck = np.std(gaps, ddof=1) / math.sqrt(len(gaps)) if len(gaps) > 1 else 0.0
         return leader if lead > luck else default
 
+    def _best_default(self) -> Trial | None:
+        """On the highest rung that all have reached: trees are not worse for being slower to climb."""
+        defaults = [trial for trial in self.trials if not trial.settings and trial.is_sound]
+        level = min((len(trial.scores) for trial in defaults), default=0) - 1
+        return min(defaults, key=lambda trial: cost(self.metric, trial.scores[level]), default=None)
+
     def _leader(self, trials: Sequence[Trial]) -> Trial | None:
         """Among those on the highest rung that any has reached."""
-        sound = (trial for trial in trials if trial.scores and trial.ended in ("", "out of time"))
+        sound = (trial for trial in trials if trial.is_sound)
         return min(sound, key=lambda t: (-len(t.scores), cost(self.metric, t.scores[-1])), default=None)
 
     def run(self, deadline: float, most_trials: int) -> None:
@@ -131,6 +142,8 @@ class Search:
             if started + trial.fit_seconds * effort / SURVIVING > cutoff:
                 raise OutOfTime
             recipe = trial.space.cooked(trial.settings)
+            if not (trial.settings or trial.scores):  # the defaults need a score, if from fewer trees
+                recipe = within(recipe, TREE_SHARE * (cutoff - started))
             sides = [self._sides_of(fold, rung.stride) for fold in folds]
             allowance = COMPILING_SECONDS if trial.settings else 0  # the defaults must compile in any case
             found, seconds = timed(

@@ -1,5 +1,6 @@
 """Timing a fit without its first compiling, and stopping one at a deadline."""
 
+import dataclasses
 import math
 import threading
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from time import perf_counter
 from typing import TypeVar
 
 from downslope.runtime import progress
+from downslope.training.recipes import Recipe
 
 Result = TypeVar("Result")
 
@@ -40,3 +42,11 @@ def timed(
         if compiled:
             started, result = perf_counter(), work()
     return result, perf_counter() - started
+
+
+def within(recipe: Recipe, seconds: float) -> Recipe:
+    """Trees can stop at any round and still give a model."""
+    if recipe.kind != "boosted" or recipe.settings.max_seconds is not None:
+        return recipe
+    limited = dataclasses.replace(recipe.settings, max_seconds=max(seconds, 0.1))
+    return dataclasses.replace(recipe, settings=limited)

@@ -1,7 +1,6 @@
 """`tune`: the best settings that a time budget can find, scored on rows that the search never saw."""
 
 import contextlib
-import dataclasses
 import math
 from time import perf_counter
 from typing import Any
@@ -11,7 +10,7 @@ from downslope.runtime.checks import check_number
 from downslope.runtime.forks import needs_polars
 from downslope.studies.halving import Search, Trial
 from downslope.studies.spaces import spaces_of
-from downslope.studies.timing import OutOfTime, timed
+from downslope.studies.timing import OutOfTime, timed, within
 from downslope.training.choosing import worth_trying
 from downslope.training.crossing import finished
 from downslope.training.datasets import Dataset
@@ -84,12 +83,8 @@ def tune(
 def _finish(dataset: Dataset, recipe: Recipe, holdout: Holdout, deadline: float) -> Model:
     """Score the winner on the rows set aside, then refit it on all rows if there is time."""
     started = perf_counter()
-    if recipe.kind == "boosted" and recipe.settings.max_seconds is None:
-        limited = dataclasses.replace(recipe.settings, max_seconds=max(deadline - perf_counter(), 0.1))
-        model, scores = holdout.trial(dataset, dataclasses.replace(recipe, settings=limited))
-        model.parameters = recipe.parameters()
-    else:
-        model, scores = holdout.trial(dataset, recipe)
+    model, scores = holdout.trial(dataset, within(recipe, deadline - started))
+    model.parameters = recipe.parameters()
     record = {"rows": dataset.rows, "rows_learned": holdout.training_rows, "notes": list(dataset.notes)}
     record |= {"scores": scores, "baseline": holdout.baseline(finished(model).fit.goal)}
     evidence = examine(dataset, recipe, holdout, model.fit, record)
@@ -109,7 +104,7 @@ def _account(search: Search, budget: float) -> dict[str, Any]:
     def described(trial: Trial) -> dict[str, Any]:
         rung = search.rungs[max(len(trial.scores) - 1, 0)]
         climbed = "best" if trial is best else "finalist" if len(trial.scores) == height else "cut early"
-        sound = trial.scores and trial.ended in ("", "out of time")
+        sound = trial.is_sound
         return {
             "kind": trial.space.recipe.kind,
             "settings": trial.settings,
