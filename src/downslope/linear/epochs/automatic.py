@@ -92,7 +92,10 @@ def first_rate(problem: Problem, coordinates: Coordinates, terrain: Terrain, rul
     steepest = max(_steepest(sample, coordinates), 1.0)
     if isinstance(rule, Adaptive):  # it divides by the gradient's size, so that is multiplied back in
         rate = CAUTION / (terrain.curvature * (steepest + noise)) * terrain.slope / math.sqrt(size)
-        return rate * ADAGRAD_HEAD_START if rule.energy_decay == 1 else rate
+        if rule.energy_decay == 1:
+            return rate * ADAGRAD_HEAD_START
+        # Their moves do not shrink near the optimum, so a long epoch would end in noise.
+        return rate / math.sqrt(max(problem.rows / (size * ENOUGH_UPDATES), 1))
     return (CAUTION if noise else 1.0) / (terrain.curvature * (steepest + noise / (1 - rule.decay)))
 
 
