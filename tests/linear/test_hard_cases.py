@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -150,3 +152,11 @@ def test_damaged_sparse_indices_never_reach_a_kernel():
     X.indices[1] = 10**6
     with pytest.raises(DownslopeError, match="outside its shape"):
         LinearRegressor().fit(X, [1, 2, 3])
+
+
+@pytest.mark.parametrize("alpha", ["auto", 1e-3])
+@pytest.mark.parametrize("max_iter", [1, 2, 3])
+def test_max_iter_bounds_the_iterations(max_iter, alpha, data):
+    X, y = data
+    with warnings.catch_warnings(action="ignore"):
+        assert 1 <= LinearClassifier(alpha=alpha, max_iter=max_iter).fit(X, y > 0).n_iter_ <= max_iter

@@ -16,7 +16,7 @@ from downslope.linear.epochs.validation import held_apart
 from downslope.linear.epochs.watching import Stop, Trail
 from downslope.linear.model import LinearModel
 from downslope.linear.newton import SEPARABLE, Solution
-from downslope.linear.optimum import Solver, constant_point, default_tolerance
+from downslope.linear.optimum import SMOOTH_TOLERANCE, Solver, constant_point, default_tolerance
 from downslope.linear.problem import Problem
 from downslope.linear.scaling import measure
 from downslope.linear.settings import LinearSettings
@@ -101,16 +101,20 @@ class _Descent:
             else settings.tol
         )
         most_steps = MOST_STEPS if settings.max_iter == "auto" else settings.max_iter
-        solver.on_step = self._record
+        solver.on_step = self._record if settings.max_iter == "auto" else None  # a limit is on the last fit
         strength = math.nan
         try:
             strength = choose_alpha(solver, self.penalty, seed) if isinstance(alpha, str) else float(alpha)
+            solver.on_step = self._record
             solution = solver.minimise(self.penalty(strength), tolerance, solver.steps + most_steps)
         except (KeyboardInterrupt, Stop) as stop:
             facts = {"alpha": strength, "interrupted": isinstance(stop, KeyboardInterrupt)}
             return Fit(self.problem.model(solver.point), self.problem.goal, self.history, False, facts)
         finally:
             solver.on_step = None  # or the two would keep each other, and the data, alive
+        if settings.tol == "auto" and tolerance < SMOOTH_TOLERANCE:  # full precision was only a bonus
+            tolerance = SMOOTH_TOLERANCE
+            solution = solution._replace(converged=solution.converged or solution.gap <= tolerance)
         return self._finish(solution, strength, tolerance)
 
     def _record(self, point: Callable[[], np.ndarray], loss: float, length: float) -> None:
@@ -122,7 +126,7 @@ class _Descent:
     def _finish(self, solution: Solution, alpha: float, tolerance: float) -> Fit:
         problem, warnings = self.problem, []
         loss = solution.objective - self.penalty(alpha).value(solution.point)
-        if self.history.columns["loss"][-1:] != [loss]:
+        if self.history.columns["loss"][-1:] != [loss] and len(self.history) != self.settings.max_iter:
             self._record(lambda: solution.point, loss, 1.0)
         facts: dict[str, Any] = {"alpha": alpha, "gap": solution.gap, "gap_is_bound": solution.bounded}
         facts |= {"objective": solution.objective, "rows": problem.rows}
