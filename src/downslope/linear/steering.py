@@ -176,7 +176,7 @@ class Steering:
         urge = np.abs(gradient).max(axis=0) / np.maximum(self.penalty.l1, 1e-300)
         urge[support], urge[-1] = np.inf, 0
         cheap = max(SMALLEST_WORKING_SET, math.isqrt(int(16 * self.problem.cells_per_row)))  # as one pass
-        size = min(max(cheap, 2 * held), max(int((urge > 0.85).sum()), held + 32), limit, len(free))
+        size = min(max(cheap, 3 * held // 2), max(int((urge > 0.85).sum()), held + 32), limit, len(free))
         chosen = np.zeros(len(free), bool)
         chosen[np.argpartition(urge, -size)[-size:]] = True
         return chosen & free
