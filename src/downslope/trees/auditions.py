@@ -18,16 +18,16 @@ from downslope.trees.teams import Team
 from downslope.trees.workshop import NO_CROSSES, Workshop
 
 FOLDS = 5
-FEW_ROWS = 2_000  # below this, four of the folds are used instead of two
+FEW_ROWS = 2_000  # below this, three of the folds are used instead of two
 CROSSES_FROM = 2_000  # rows
 CROSSES_MUST_GAIN = 0.01  # of the loss: they were picked with some of the held rows in sight
-MOST_ROUNDS = 450
+MOST_ROUNDS = 300
 SLOTS = 4  # boosters in the final blend
 SLOWER = 2.0  # the final rounds over those of the auditions, at most
-SLOW_ENOUGH = 300  # rounds; more and smaller steps gain little, and make the model large
+SLOW_ENOUGH = 220  # rounds; more and smaller steps gain little, and make the model large
 MORE_ROWS = 1.35  # more rows and a lower rate both put overfitting off
-FEWEST_ROUNDS = 80
-MANY_TREES = 5_000  # in one audition; past it, the blend has two boosters
+FEWEST_ROUNDS = 60
+MANY_TREES = 3_500  # in one audition; past it, the blend has two boosters
 
 
 class Audition(NamedTuple):
@@ -47,7 +47,7 @@ class Auditions:
 
     def __init__(self, workshop: Workshop, seed: int, go_on: Callable[[Team], bool]) -> None:
         self.workshop, self.seed, self.go_on = workshop, seed, go_on
-        used = 4 if workshop.problem.rows < FEW_ROWS else 2
+        used = 3 if workshop.problem.rows < FEW_ROWS else 2
         self.roles = [Roles(seed + fold, FOLDS, fold, seed + 1) for fold in range(used)]
         held = np.concatenate([roles.picks(workshop.sample)[1] for roles in self.roles])
         self.targets, self.weights = (

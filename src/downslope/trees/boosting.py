@@ -101,7 +101,7 @@ class _Run:
         self.stops = wanted == "auto" and (validation is not None or self.workshop.source is not None)
         styles = [plans.usual(problem)]
         if self.stops and self.workshop.source is None:
-            styles = [style._replace(rate=style.rate / 4) for style in (plans.GREEDY, plans.RANDOM)]
+            styles = [style._replace(rate=style.rate / 5) for style in (plans.GREEDY, plans.RANDOM)]
         elif self.stops:
             styles = [plans.large(problem)]
         if self.stops and validation is None:

@@ -14,8 +14,8 @@ from downslope.trees.workshop import Workshop
 STRONGEST = 9  # numbers whose pairs are candidates
 KEPT = 16
 SCOUT_ROWS = 8_000
-SCOUT_TREES = 60
-SCOUT = Style(rate=0.2, max_depth=5, min_rows=5, subsample=0.6, colsample=0.3, l2=1.0)
+SCOUT_TREES = 40
+SCOUT = Style(rate=0.26, max_depth=5, min_rows=5, subsample=0.6, colsample=0.3, l2=1.0)
 
 
 def promising_crosses(workshop: Workshop, team: Team, roles: Roles) -> np.ndarray:

@@ -14,7 +14,7 @@ KNOTS = 8
 MOST_TERMS = 400  # with many columns, each gets fewer knots or none
 MOST_WORK = 1 << 31  # rows times squared terms; past it, the fit takes a part of the rows
 RUN = 2048
-UPDATES = 8
+UPDATES = 5
 FAINT = 1e-5  # of the squared misses: a column that explains less gets no tree
 
 

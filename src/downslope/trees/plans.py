@@ -7,9 +7,9 @@ from downslope.trees.problem import CORNERED, Problem
 from downslope.trees.settings import MOST_BINS, BoostSettings
 
 # Tried on data that is small enough. No one of them is best on most tables.
-GREEDY = Style(rate=0.2, max_depth=7, min_rows=5, subsample=0.8, colsample=0.4, l2=6.0)
-RANDOM = Style(rate=0.25, max_depth=10, min_rows=2, subsample=0.9, colsample=0.5, l2=2.0, random_cuts=True)
-SHALLOW = Style(rate=0.3, max_depth=4, min_rows=3, subsample=1.0, colsample=0.5, l2=1.0)
+GREEDY = Style(rate=0.26, max_depth=7, min_rows=5, subsample=0.8, colsample=0.4, l2=6.0)
+RANDOM = Style(rate=0.32, max_depth=10, min_rows=2, subsample=0.9, colsample=0.5, l2=2.0, random_cuts=True)
+SHALLOW = Style(rate=0.38, max_depth=4, min_rows=3, subsample=1.0, colsample=0.5, l2=1.0)
 
 FIXED_CELLS = 1 << 20  # up to here, one thread grows a single model faster than several
 TRIED_CELLS = 1 << 23  # up to here, rows are copied to one place and styles are tried on them
