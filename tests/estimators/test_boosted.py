@@ -131,6 +131,13 @@ def test_a_date_past_the_end_is_like_the_latest(rng, rounds):
     np.testing.assert_allclose([found[busy[~past] == k].mean() for k in (0, 1)], [0, 100], atol=6)
 
 
+@pytest.mark.parametrize("cells", [["x", None], ["1.5", "2"], ["2020-01-31", "2021-05-01"]])
+def test_a_column_may_be_named_like_a_pattern(cells):
+    rows = {"^a$": cells * 50}
+    found = BoostedRegressor(n_estimators=100).fit(rows, [0, 1] * 50).predict(rows)
+    np.testing.assert_allclose(found, [0, 1] * 50, atol=0.01)
+
+
 def test_a_category_of_noise_does_not_leak(rng):
     X, signal = curved(rng, 6000)
     y, frame = signal + rng.normal(size=6000), pl.DataFrame(X)

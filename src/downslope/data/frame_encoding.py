@@ -108,11 +108,11 @@ class FrameEncoder:
         known = frame.select(pl.selectors.by_name(c.name).cast(c.enum, strict=False) for c in texts)
         mended = []
         for column, found in zip(texts, known, strict=True):
-            if found.null_count() > (cells := frame[column.name]).null_count():
-                strange = as_text(cells.filter(found.is_null()).unique().drop_nulls())
+            if found.null_count() > (cells := frame[column.name].alias("")).null_count():
+                strange = as_text(cells.filter(found.alias("").is_null()).unique().drop_nulls())
                 changes = {own: new for own in strange if (new := self.spelling(column, own)) != own}
                 found = as_text(cells).replace(changes) if changes else cells
-            mended.append(found)
+            mended.append(found.alias(column.name))
         return frame.with_columns(mended)
 
     def unseen(self, frame: pl.DataFrame, rows: Rows) -> dict[str, int]:
@@ -121,7 +121,7 @@ class FrameEncoder:
         for codes, category in zip(rows.codes.T, self.layout.categories, strict=True):
             if category.part == "value" and (count := len(codes) - int(np.count_nonzero(codes))):
                 column = self.columns[category.owner]
-                gaps = 0 if column.has_missing else as_text(frame[column.name]).null_count()
+                gaps = 0 if column.has_missing else as_text(frame[column.name].alias("")).null_count()
                 counts[column.name] = count - gaps
         return {name: count for name, count in counts.items() if count}
 
@@ -135,7 +135,10 @@ class FrameEncoder:
 
     def encode_typed(self, frame: pl.DataFrame, row_numbers: np.ndarray | None = None) -> Rows:
         """For a frame whose text is already typed. `row_numbers` are for messages."""
-        cells: dict[str, Coded | pl.Series] = {name: frame[name] for name in self.kinds}
+        # Polars takes a name like ^a$ for a pattern.
+        cells: dict[str, Coded | pl.Series] = {
+            name: frame[name].alias(name.lstrip("^")) for name in self.kinds
+        }
         return self.encode_draft(Draft(np.empty((frame.height, 0)), {}, cells), row_numbers)
 
     def encode_draft(self, draft: Draft, row_numbers: np.ndarray | None = None) -> Rows:

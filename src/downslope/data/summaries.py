@@ -35,12 +35,13 @@ class Summary(NamedTuple):
     @classmethod
     def of(cls, column: pl.Series, as_labels: bool = False) -> "Summary":
         name, form = column.name, "label" if as_labels else form_of(column)
+        column = column.alias("")  # Polars takes a name like ^a$ for a pattern
         if form == "label":
             values = as_text(column.unique()).drop_nulls()
             missing = column.fill_nan(None).null_count() if column.dtype.is_float() else column.null_count()
             return cls(name, "label", len(column), missing, values=values, declared=column.dtype == pl.Enum)
         if form in ("date", "time"):
-            return _of_moments(column, form)
+            return _of_moments(name, column, form)
         return cls.of_numbers(name, form, as_numbers(column))
 
     @classmethod
@@ -138,13 +139,13 @@ def as_microseconds(column: pl.Series, zone: str | None) -> pl.Series:
     return column.cast(pl.Datetime("us")).cast(pl.Int64)
 
 
-def _of_moments(column: pl.Series, form: Form) -> Summary:
+def _of_moments(name: str, column: pl.Series, form: Form) -> Summary:
     zone = getattr(column.dtype, "time_zone", None)
     moments = as_microseconds(column, zone).drop_nulls()
     ticks = moments.to_numpy()
     trend = ticks / MICROSECONDS[form]
     return Summary(
-        column.name,
+        name,
         form,
         len(column),
         column.null_count(),

@@ -36,7 +36,7 @@ def type_frame(
         is_text = dtype == pl.String or (kind is not None and dtype == pl.Categorical)
         if not is_text or kind in ("category", "text"):
             continue
-        cells = frame.get_column(name).cast(pl.String)
+        cells = frame.get_column(name).alias("").cast(pl.String)  # Polars takes a name like ^a$ for a pattern
         if kind is None and _holds_words(cells):
             continue
         brief = Brief(name, options, kind, hint=Hint.of(hints, name))
@@ -45,8 +45,9 @@ def type_frame(
         if survey is None or (kind is None and isinstance(survey, Booleans)):
             continue
         _check(name, survey, is_expected=kind is not None)
-        values = column.convert(batch).alias(name)
-        typed.append(values if len(values) == len(cells) else cells.replace_strict(batch.cells, values))
+        values = column.convert(batch)
+        values = values if len(values) == len(cells) else cells.replace_strict(batch.cells, values)
+        typed.append(values.alias(name))
         if name not in hints:
             choice = survey.choice(batch.file)
             learned[name] = Hint(column.strays(), None if choice is None else survey.conventions[choice])
