@@ -23,6 +23,7 @@ from downslope.linear.epochs.walk import (
 )
 from downslope.parts.rows import Rows
 from downslope.parts.schedules import Schedule, rate_at
+from downslope.runtime.lanes import LANES, load, splat, store
 
 # What limits a step: nothing, `damping`, or a passive-aggressive rule (Crammer et al., 2006).
 FREE, DAMPED, PA1, PA2 = range(4)
@@ -42,13 +43,15 @@ class Rowwise(NamedTuple):
     sums: np.ndarray
     limit: int
     has_l1: bool
+    even_l2: bool  # all columns have one strength, which spares a wide row a third of its reads
     sums_penalty: bool  # scikit-learn's stopping rule needs the penalty as it stood at each row
 
     @classmethod
     def of(cls, walk: Walk, limit: int = FREE, sums_penalty: bool = False) -> "Rowwise":
         dense = walk.coef[:, : walk.dense]
         sums = np.array([0.0, np.square(dense).sum(), np.abs(dense).sum(), 0.0])
-        return cls(np.zeros(walk.coef.shape), sums, limit, bool(walk.l1.any()), sums_penalty)
+        even_l2 = bool((walk.l2[:-1] == walk.l2[0]).all())
+        return cls(np.zeros(walk.coef.shape), sums, limit, bool(walk.l1.any()), even_l2, sums_penalty)
 
     def prepare(self, walk: Walk, rows: Rows, i: int) -> None:
         pass
@@ -89,7 +92,13 @@ def _move_dense(
     method: Rowwise, walk: Walk, k: int, rows: Rows, i: int, rate: float, push: float, share: float
 ) -> None:
     coef, dense = walk.coef, rows.numbers.shape[1]
-    for j in range(dense):
+    first, row, whole = k * coef.shape[1], np.intp(i) * dense, dense // LANES * LANES * method.even_l2
+    kept, pushes = splat(max(0.0, 1 - rate * walk.l2[0])), splat(push)
+    for j in range(0, whole, LANES):
+        moved = load(coef, first + j, LANES) * kept + pushes * load(rows.numbers, row + j, LANES)
+        store(coef, first + j, LANES, moved)
+    rest = np.uint64(whole)
+    for j in range(rest, np.uint64(dense)):
         coef[k, j] = coef[k, j] * max(0.0, 1 - rate * walk.l2[j]) + push * rows.numbers[i, j]
     if method.sums_penalty:
         _sum_penalty(method.sums, walk, rate, push != 0)

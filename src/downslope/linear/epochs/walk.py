@@ -12,6 +12,7 @@ from numba.extending import register_jitable
 
 from downslope.parts.rows import Rows
 from downslope.runtime.compiling import OPTIONS, Function
+from downslope.runtime.lanes import LANES, across, load, splat
 
 Index = Any  # an integer of any type; unsigned ones spare Numba its test for negative positions
 
@@ -86,9 +87,15 @@ def column_of(rows: Rows, entry: Index) -> Index:
 
 @inlined
 def score_of(walk: Walk, k: int, rows: Rows, i: int) -> float:
-    dense, sparse = 0.0, 0.0
-    for j in range(rows.numbers.shape[1]):
-        dense += rows.numbers[i, j] * walk.coef[k, j]
+    columns, newer, older = rows.numbers.shape[1], splat(0.0), splat(0.0)
+    first, row, whole = k * walk.coef.shape[1], np.intp(i) * columns, columns // LANES * LANES
+    for j in range(0, whole, LANES):
+        newer, older = older + load(rows.numbers, row + j, LANES) * load(walk.coef, first + j, LANES), newer
+    dense, sparse, at = across(newer + older), 0.0, np.uint64(whole)
+    while at < np.uint64(columns):
+        sparse += rows.numbers[i, at] * walk.coef[k, at]
+        at += np.uint64(1)
+    dense, sparse = dense + sparse, 0.0
     if len(rows.values) == 0:
         return dense + walk.coef[k, -1]
     entry, stop, one, other = rows.starts[i], rows.starts[i + 1], np.uint64(1), 0.0
