@@ -4,11 +4,13 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from downslope.data.blocks import Block
+from downslope.data.sources import total_in_order
 from downslope.linear.problem import Derivatives, Problem
 from downslope.parts.penalties import Penalty
 
 MOST_ROWS = 4096
 MOST_STEPS = 50
+SHARED_CELLS = 200_000
 LEAST_RIDGE = 1e-8  # of the mean curvature, so that alpha=0 has an inverse too
 
 
@@ -36,14 +38,14 @@ class ShortCurvature:
         rows -= self.centre
         rows *= self.roots[:, None]
         self.rows, self._pattern = rows, np.zeros(problem.dense)
-        self._moves = problem.free[: problem.dense]
+        self._moves, self._threads = problem.free[: problem.dense], problem.source.threads
 
     def overlaps(self, inverse_ridge: np.ndarray) -> np.ndarray:
         """`Z @ diag(inverse_ridge) @ Z.T`. Along a path only the ridge's size changes, so this is kept."""
         size = inverse_ridge.max(where=self._moves, initial=1e-300)
         pattern = np.where(self._moves, inverse_ridge, 0) / size
         if (np.abs(pattern - self._pattern) > 1e-9 * pattern).any() or not self._pattern.any():
-            self._pattern, self._overlaps = pattern, _overlaps(self.rows, pattern)
+            self._pattern, self._overlaps = pattern, _overlaps(self.rows, pattern, self._threads)
         return self._overlaps * size
 
     def factorise(self, ridge: np.ndarray) -> None:
@@ -75,7 +77,7 @@ class ShortCurvature:
         new, cost = respond(effect)
         for _ in range(MOST_STEPS):
             miss, active = effect - self.rows @ (new - coef), new != 0
-            move = -cho_solve(_factor(_overlaps(self.rows[:, active], 1 / ridge[active])), miss)
+            move = -cho_solve(_factor(_overlaps(self.rows[:, active], 1 / ridge[active], self._threads)), miss)
             for length in 0.25 ** np.arange(20):
                 new, reached = respond(effect + length * move)
                 if reached <= cost + 1e-4 * length * (miss @ move):
@@ -87,9 +89,10 @@ class ShortCurvature:
         return np.append(step, -gradient[-1] / self.mean * self.fit_intercept - self.centre @ step)
 
 
-def _overlaps(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _overlaps(rows: np.ndarray, weights: np.ndarray, threads: int) -> np.ndarray:
     scaled = rows if np.allclose(weights, 1, rtol=1e-9) else rows * np.sqrt(weights)
-    return scaled @ scaled.T
+    parts = np.array_split(scaled, 2 if scaled.size > SHARED_CELLS else 1, axis=1)
+    return total_in_order(lambda part: part @ part.T, parts, None, threads)
 
 
 def _factor(overlaps: np.ndarray) -> tuple[np.ndarray, bool]:
