@@ -77,7 +77,9 @@ class ShortCurvature:
         new, cost = respond(effect)
         for _ in range(MOST_STEPS):
             miss, active = effect - self.rows @ (new - coef), new != 0
-            move = -cho_solve(_factor(_overlaps(self.rows[:, active], 1 / ridge[active], self._threads)), miss)
+            move = -cho_solve(
+                _factor(_overlaps(self.rows[:, active], 1 / ridge[active], self._threads)), miss
+            )
             for length in 0.25 ** np.arange(20):
                 new, reached = respond(effect + length * move)
                 if reached <= cost + 1e-4 * length * (miss @ move):

@@ -7,6 +7,7 @@ import numpy as np
 from downslope.parts.rows import Rows
 from downslope.runtime.compiling import kernel
 from downslope.trees.features import Features, fill_features
+from downslope.trees.nodes import lean
 from downslope.trees.vectors import WORD
 
 U = np.uint64
@@ -106,9 +107,16 @@ def fill_bins(
         fill_features(features, rows, run, copies[start:], values)
         for j in range(len(bins.features)):
             edges, feature = bins.edges[j], U(bins.features[j])
+            usual = _bin_of(0.0, edges)
             for k in range(len(run)):
-                value, below = values[feature, k], U(0)
-                for half in (128, 64, 32, 16, 8, 4, 2, 1):  # no branch; NaN is above no edge
-                    below += U(half) * U(edges[below + U(half - 1)] < value)
-                at = U(first + start + k)
-                by_row[at, j] = by_column[j, at] = below
+                value, at = values[feature, k], U(first + start + k)
+                is_absent = features.sparse > 0 and value == 0
+                by_row[at, j] = by_column[j, at] = usual if is_absent else _bin_of(value, edges)
+
+
+@lean
+def _bin_of(value: float, edges: np.ndarray) -> np.uint64:
+    below = U(0)
+    for half in (128, 64, 32, 16, 8, 4, 2, 1):  # no branch; NaN is above no edge
+        below += U(half) * U(edges[below + U(half - 1)] < value)
+    return below

@@ -66,7 +66,7 @@ class Features(NamedTuple):
         """Each feature's values in turn, from the `first`: 0, the first lookup or the first cross."""
         yield from rows.numbers.T[first:]
         if self.sparse and not first:
-            by_column = np.argsort(rows.columns, kind="stable")
+            by_column = np.argsort(rows.columns.astype(np.min_scalar_type(self.sparse)), kind="stable")
             owners = np.repeat(np.arange(rows.size), np.diff(rows.starts).astype(np.intp))
             ends = np.cumsum(np.bincount(rows.columns, minlength=self.sparse))
             for entries in np.split(by_column, ends[:-1]):
