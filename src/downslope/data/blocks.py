@@ -61,6 +61,10 @@ class Block(NamedTuple):
             self.rows.take(picks), self.targets[picks], self.weights[picks], offsets, self.first_row
         )
 
+    def weighty(self) -> "Block":
+        """Without its rows of zero weight."""
+        return self if self.weights.all() else self.take(np.flatnonzero(self.weights != 0))
+
     def reweighted(self, factors: np.ndarray) -> "Block":
         return self._replace(weights=frozen(self.weights * factors))
 

@@ -88,9 +88,10 @@ class LinearEstimator(TableEstimator):
         source, goal = prepared(dataset, recipe)
         copies, parameters = [], recipe.parameters()
         for fit in fit_path(source, dataset.encoder.layout, goal, recipe.settings, alphas):
-            twin, own = copy.copy(self), {"alpha": fit.facts["alpha"]}
-            twin.alpha = own["alpha"]
-            model = Model(dataset.encoder, dataset.target, fit, parameters | own, source.threads)
+            twin = copy.copy(self)
+            twin.alpha = fit.facts["alpha"]
+            own = parameters | {"alpha": twin.alpha}
+            model = Model(dataset.encoder, dataset.target, fit, own, source.threads)
             copies.append(twin._adopt(model, X))
         return copies
 

@@ -58,8 +58,7 @@ def suits(problem: Problem, penalty: Penalty) -> bool:
 def minimise(
     problem: Problem, penalty: Penalty, start: np.ndarray, tolerance: float, on_step: OnStep | None
 ) -> Solution:
-    block, free, point = Block.stacked(list(problem.source)), problem.free, np.zeros(problem.shape)
-    block = block if block.weights.all() else block.take(np.flatnonzero(block.weights))
+    block, free, point = Block.stacked(list(problem.source)).weighty(), problem.free, np.zeros(problem.shape)
     columns = scores_of(block.rows, problem.axes, frozen(np.diag(problem.to_raw)[free]), frozen(np.empty(0)))
     table = Table(columns, block.weights / problem.weight, penalty.l2[free])
     iterates = [_first(problem, block, table, coef[free], output) for output, coef in enumerate(start)]

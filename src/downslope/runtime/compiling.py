@@ -1,4 +1,4 @@
-"""The three ways that Python becomes machine code here: `kernel`, `jitable` and `generic`."""
+"""The ways that Python becomes machine code here: `kernel`, `jitable` and `generic`, and their variants."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -35,7 +35,21 @@ def _compile(function: Function, **options: Any) -> Function:
 
 def jitable(function: Function) -> Function:
     """Let kernels call a function. It compiles faster than a kernel, and from Python runs as Python."""
-    return cast(Function, register_jitable(no_cfunc_wrapper=True, **OPTIONS)(function))
+    return _register(function)
+
+
+def lean(function: Function) -> Function:
+    """`jitable`, for a function that allocates nothing: it skips the atomic counting of array references."""
+    return _register(function, _nrt=False)
+
+
+def inlined(function: Function) -> Function:
+    """`jitable`, with no call left: passing tuples of arrays costs more than a narrow row does."""
+    return _register(function, forceinline=True)
+
+
+def _register(function: Function, **options: Any) -> Function:
+    return cast(Function, register_jitable(no_cfunc_wrapper=True, **OPTIONS, **options)(function))
 
 
 def generic(stub: Function) -> Function:

@@ -17,6 +17,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 LANES = 8
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 COUNTED = 4  # what one common register holds: joining the results of two costs more than it saves
+_COUNTED = ir.VectorType(ir.DoubleType(), COUNTED)
 BYTES = 128
 _OCTETS = ir.VectorType(ir.IntType(8), BYTES)
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
@@ -38,7 +39,9 @@ class _LanesModel(models.PrimitiveModel):
 @intrinsic
 def splat(_typing: Any, number: Any) -> Any:
     """The same number in every lane."""
-    return _lanes(types.float64), lambda _context, builder, _signature, given: _repeated(builder, given[0])
+    return _lanes(types.float64), lambda _context, builder, _signature, given: repeated(
+        builder, _DOUBLES, given[0]
+    )
 
 
 @intrinsic
@@ -104,7 +107,7 @@ def count_below(_typing: Any, array: Any, start: Any, number: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         address, _ = _address(context, builder, signature.args[0], given[0], given[1], COUNTED)
         below = builder.fcmp_ordered(
-            "<", builder.load(address, align=8), _repeated(builder, given[2], COUNTED)
+            "<", builder.load(address, align=8), repeated(builder, _COUNTED, given[2])
         )
         return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(COUNTED)), _I64))
 
@@ -122,7 +125,7 @@ def raised_where(_typing: Any, held: Any, equal: Any, array: Any, start: Any, li
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         address, _ = _address(context, builder, signature.args[2], given[2], given[3], BYTES)
-        equal, limit, rise = (_repeated(builder, given[place], BYTES) for place in (1, 4, 5))
+        equal, limit, rise = (repeated(builder, _OCTETS, given[place]) for place in (1, 4, 5))
         above = builder.icmp_signed(">", builder.load(address, align=1), limit)
         both = builder.and_(above, builder.icmp_signed("==", given[0], equal))
         return builder.add(given[0], builder.and_(builder.sext(both, _OCTETS), rise))
@@ -169,22 +172,32 @@ lesser = _pairwise(lambda builder, new, old: builder.select(builder.fcmp_ordered
 greater = _pairwise(lambda builder, new, old: builder.select(builder.fcmp_ordered(">", new, old), new, old))
 
 
+def address_of(context: Any, builder: Any, kind: Any, array: Any, index: Any, unit: Any) -> Any:
+    """Of the `unit` that starts at an element."""
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), unit.as_pointer())
+
+
+def repeated(builder: Any, kind: Any, *values: Any) -> Any:
+    """A vector of that kind, with the values repeated to fill its lanes."""
+    vector = kind(None)
+    for lane, value in enumerate(values):
+        vector = builder.insert_element(vector, value, _I32(lane))
+    lanes = ir.VectorType(_I32, kind.count)([lane % len(values) for lane in range(kind.count)])
+    return builder.shuffle_vector(vector, vector, lanes)
+
+
 def _address(
     context: Any, builder: Any, kind: Any, array: Any, start: Any, count: int = LANES
 ) -> tuple[Any, int]:
-    element = builder.gep(context.make_array(kind)(context, builder, array).data, [start])
+    """Of `count` of the array's own elements, and the size of one."""
     vector = ir.VectorType(context.get_value_type(kind.dtype), count)
-    return builder.bitcast(element, vector.as_pointer()), kind.dtype.bitwidth // 8
-
-
-def _repeated(builder: Any, scalar: Any, count: int = LANES) -> Any:
-    empty = ir.VectorType(scalar.type, count)(ir.Undefined)
-    first = builder.insert_element(empty, scalar, _I32(0))
-    return builder.shuffle_vector(first, empty, ir.VectorType(_I32, count)(None))
+    return address_of(context, builder, kind, array, start, vector), kind.dtype.bitwidth // 8
 
 
 def _mask(builder: Any, count: Any) -> Any:
-    return builder.icmp_signed("<", ir.VectorType(_I64, LANES)(list(range(LANES))), _repeated(builder, count))
+    wholes = ir.VectorType(_I64, LANES)
+    return builder.icmp_signed("<", wholes(list(range(LANES))), repeated(builder, wholes, count))
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any, fastmath: tuple[str, ...] = ()) -> Any:

@@ -76,7 +76,7 @@ class Tally(NamedTuple):
         from downslope.parts.derivatives import differentiate
 
         goal = fit.goal
-        block = block if block.weights.all() else block.take(np.flatnonzero(block.weights != 0))
+        block = block.weighty()
         targets, weights = block.targets, block.weights
         scores = fit.predictor.scores(block.rows) + (block.offsets[:, None] if len(block.offsets) else 0)
         by_output = np.array(scores.T, order="C")

@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from downslope.parts.rows import Rows
-from downslope.runtime.compiling import kernel
+from downslope.runtime.compiling import kernel, lean
 from downslope.trees.features import Features, fill_features
-from downslope.trees.nodes import lean
 from downslope.trees.vectors import WORD
 
 U = np.uint64

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from downslope.runtime.compiling import kernel, lean_kernel
+from downslope.runtime.compiling import kernel, lean, lean_kernel
 from downslope.runtime.intrinsics import scramble
-from downslope.trees.nodes import NODE, lean, signed
+from downslope.trees.nodes import NODE, signed
 from downslope.trees.splitting import SPROUT, Rules, Terms, find_split
 from downslope.trees.vectors import move_cells
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from downslope.data.layout import Layout
 from downslope.parts.rows import Rows
-from downslope.trees.nodes import lean
+from downslope.runtime.compiling import lean
 
 U = np.uint64
 DIFFERENCE, PRODUCT, RATIO = range(3)

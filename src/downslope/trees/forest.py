@@ -8,10 +8,9 @@ import numpy as np
 
 from downslope.data.layout import Layout
 from downslope.parts.rows import Rows
-from downslope.runtime.compiling import kernel
+from downslope.runtime.compiling import kernel, lean
 from downslope.runtime.errors import DownslopeError
 from downslope.trees.features import CROSS, LOOKUP, RATIO, Features, fill_features
-from downslope.trees.nodes import lean
 from downslope.trees.packing import packed, read, require, unpacked
 from downslope.trees.settings import DEEPEST, WIDEST_SPARSE
 from downslope.trees.sweeping import Sweep, swept_scores

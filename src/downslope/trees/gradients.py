@@ -11,9 +11,8 @@ import numpy as np
 
 from downslope.parts.derivatives import differentiate
 from downslope.parts.losses import Loss
-from downslope.runtime.compiling import kernel
+from downslope.runtime.compiling import kernel, lean
 from downslope.runtime.intrinsics import scramble
-from downslope.trees.nodes import lean
 from downslope.trees.vectors import luck_of, small_whole, to_whole
 
 U = np.uint64

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from downslope.runtime.compiling import kernel, lean_kernel
+from downslope.runtime.compiling import kernel, lean, lean_kernel
 from downslope.runtime.intrinsics import prefetch
 from downslope.trees.listing import Listing
-from downslope.trees.nodes import goes_right, lean, signed
+from downslope.trees.nodes import goes_right, signed
 from downslope.trees.vectors import SWEEP, WORD, add_pair, add_word, route
 
 U = np.uint64

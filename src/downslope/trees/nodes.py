@@ -1,11 +1,10 @@
 """A tree as it grows: an array of nodes, with the root first and each right child after its sibling."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
-from downslope.runtime.compiling import OPTIONS, Function
+from downslope.runtime.compiling import lean
 
 signed: Any = np.int64  # a function compiles again for a literal or unsigned argument
 
@@ -22,11 +21,6 @@ NODE = np.dtype(
     ],
     align=True,
 )
-
-
-def lean(function: Function) -> Function:
-    """`jitable`, for a function that allocates nothing: it skips the atomic counting of array references."""
-    return cast(Function, register_jitable(_nrt=False, no_cfunc_wrapper=True, **OPTIONS)(function))
 
 
 @lean

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from downslope.runtime.compiling import lean
 from downslope.runtime.intrinsics import scramble
-from downslope.trees.nodes import lean, signed
+from downslope.trees.nodes import signed
 from downslope.trees.vectors import small_float, to_float
 
 U = np.uint64

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from downslope.parts.rows import Rows
-from downslope.runtime.compiling import kernel
+from downslope.runtime.compiling import kernel, lean
 from downslope.runtime.lanes import BYTES, COUNTED, count_below, raised_where, store_bytes, zero_bytes
 from downslope.trees.features import Features, fill_features
-from downslope.trees.nodes import lean
 from downslope.trees.settings import DEEPEST
 
 if TYPE_CHECKING:

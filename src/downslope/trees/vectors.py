@@ -11,27 +11,14 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from downslope.runtime.lanes import address_of, repeated
+
 WORD = 4  # columns that one step adds a row to
 SWEEP = 64  # rows that one step routes
 _I8, _I32, _I64, _F64 = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.DoubleType()
 _PAIR, _BYTES = ir.VectorType(_I64, 2), ir.VectorType(_I8, SWEEP)
 _EXACT = ("contract",)  # an operation with no flags is given the kernel's, which let sums be reordered
 _LIFT, _LIFT_BITS = 1.5 * 2.0**52, 0x4338 << 48  # a float whose last bit is worth 1
-
-
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, unit: Any) -> Any:
-    """Of the `unit` that starts at an element."""
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [index]), unit.as_pointer())
-
-
-def _vector(builder: Any, kind: Any, *values: Any) -> Any:
-    """The values, repeated to fill the lanes."""
-    vector = kind(None)
-    for lane, value in enumerate(values):
-        vector = builder.insert_element(vector, value, _I32(lane))
-    lanes = ir.VectorType(_I32, kind.count)([lane % len(values) for lane in range(kind.count)])
-    return builder.shuffle_vector(vector, vector, lanes)
 
 
 def _add(builder: Any, cell: Any, pair: Any) -> None:
@@ -44,8 +31,10 @@ def add_word(_typing: Any, cells: Any, column: Any, bins: Any, at: Any, slope: A
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
         table = context.make_array(signature.args[0])(context, builder, given[0])
-        stride, pair = builder.extract_value(table.shape, 1), _vector(builder, _PAIR, *given[4:])
-        word = builder.load(_address(context, builder, signature.args[2], given[2], given[3], _I32), align=1)
+        stride, pair = builder.extract_value(table.shape, 1), repeated(builder, _PAIR, *given[4:])
+        word = builder.load(
+            address_of(context, builder, signature.args[2], given[2], given[3], _I32), align=1
+        )
         for lane in range(WORD):  # Numba runs on little-endian machines only
             bin_ = builder.and_(builder.lshr(builder.zext(word, _I64), _I64(8 * lane)), _I64(255))
             start = builder.gep(table.data, [builder.mul(builder.add(given[1], _I64(lane)), stride)])
@@ -59,8 +48,8 @@ def add_pair(_typing: Any, cells: Any, place: Any, slope: Any, curvature: Any) -
     """Add to both halves of one cell."""
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        first = _address(context, builder, signature.args[0], given[0], _I64(0), _PAIR)
-        _add(builder, builder.gep(first, [given[1]]), _vector(builder, _PAIR, *given[2:]))
+        first = address_of(context, builder, signature.args[0], given[0], _I64(0), _PAIR)
+        _add(builder, builder.gep(first, [given[1]]), repeated(builder, _PAIR, *given[2:]))
 
     return numba.void(cells, numba.intp, numba.int64, numba.int64), emit
 
@@ -71,7 +60,7 @@ def move_cells(_typing: Any, sums: Any, out: Any, parent: Any, start: Any, count
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
         starts = [
-            _address(context, builder, kind, array, given[3], _PAIR)
+            address_of(context, builder, kind, array, given[3], _PAIR)
             for kind, array in zip(signature.args[:3], given, strict=False)
         ]
         running = cgutils.alloca_once_value(builder, _PAIR(None))
@@ -93,9 +82,9 @@ def route(
     """In `steps` runs of `SWEEP` rows, relabel the `old` ones that go right, as `nodes.goes_right` says."""
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        marks = _address(context, builder, signature.args[0], given[0], _I64(0), _BYTES)
-        column = _address(context, builder, signature.args[1], given[1], given[2], _BYTES)
-        old, new, cut, shift = (_vector(builder, _BYTES, value) for value in given[4:])
+        marks = address_of(context, builder, signature.args[0], given[0], _I64(0), _BYTES)
+        column = address_of(context, builder, signature.args[1], given[1], given[2], _BYTES)
+        old, new, cut, shift = (repeated(builder, _BYTES, value) for value in given[4:])
         # Half a turn more makes the comparison signed, which is the kind that processors have.
         shift = builder.add(shift, _BYTES([-128] * SWEEP))
         with cgutils.for_range(builder, given[3]) as loop:

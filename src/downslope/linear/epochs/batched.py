@@ -17,7 +17,6 @@ from downslope.linear.epochs.walk import (
     column_of,
     damping,
     entries,
-    inlined,
     squared_norm,
     tick,
     truncated,
@@ -25,7 +24,7 @@ from downslope.linear.epochs.walk import (
 from downslope.parts.rows import Rows
 from downslope.parts.rules import Rule, at_update, coast, gain, step
 from downslope.parts.schedules import Schedule, rate_at
-from downslope.runtime.compiling import jitable
+from downslope.runtime.compiling import inlined, jitable
 from downslope.runtime.intrinsics import exp
 
 GRADIENT, VELOCITY, ENERGY, OWED, PAID = range(5)  # planes of `Batched.memory`

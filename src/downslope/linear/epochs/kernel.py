@@ -9,11 +9,11 @@ from downslope.data.blocks import Block
 from downslope.linear.epochs.batched import Batched
 from downslope.linear.epochs.normalised import Normalised
 from downslope.linear.epochs.rowwise import Rowwise
-from downslope.linear.epochs.walk import Index, Walk, inlined, score_of
+from downslope.linear.epochs.walk import Index, Walk, score_of
 from downslope.parts.losses import Loss, Softmax, slope, value
 from downslope.parts.rows import Rows
 from downslope.parts.schedules import Schedule
-from downslope.runtime.compiling import OPTIONS, generic, lean_kernel
+from downslope.runtime.compiling import OPTIONS, generic, inlined, lean_kernel
 from downslope.runtime.intrinsics import exp, log, prefetch
 
 Method = Rowwise | Batched | Normalised

@@ -9,20 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from downslope.linear.epochs.walk import (
-    MASS,
-    UPDATES,
-    Index,
-    Walk,
-    column_of,
-    entries,
-    inlined,
-    tick,
-)
+from downslope.linear.epochs.walk import MASS, UPDATES, Index, Walk, column_of, entries, tick
 from downslope.parts.penalties import shrink
 from downslope.parts.rows import Rows
 from downslope.parts.schedules import Schedule
-from downslope.runtime.compiling import lean_kernel
+from downslope.runtime.compiling import inlined, lean_kernel
 
 NO_CENTRE = np.empty(0)
 JUMP = 8.0  # a column this many times larger than before is new ground, where its coefficient is untested

@@ -16,13 +16,13 @@ from downslope.linear.epochs.walk import (
     column_of,
     damping,
     entries,
-    inlined,
     squared_norm,
     tick,
     truncated,
 )
 from downslope.parts.rows import Rows
 from downslope.parts.schedules import Schedule, rate_at
+from downslope.runtime.compiling import inlined
 from downslope.runtime.lanes import LANES, load, splat, store
 
 # What limits a step: nothing, `damping`, or a passive-aggressive rule (Crammer et al., 2006).

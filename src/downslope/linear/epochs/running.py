@@ -8,8 +8,8 @@ from downslope.data.blocks import Block
 from downslope.data.layout import Layout
 from downslope.data.sources import Source
 from downslope.linear.epochs.normalised import JUMP, Normalised
-from downslope.linear.epochs.walk import MASS, Walk, inlined
-from downslope.runtime.compiling import lean_kernel
+from downslope.linear.epochs.walk import MASS, Walk
+from downslope.runtime.compiling import inlined, lean_kernel
 
 # Rows of `RunningScales.moments`. Its columns are the numbers, then the target.
 WEIGHT, MEAN, SQUARES = range(3)  # `SQUARES` are about the mean

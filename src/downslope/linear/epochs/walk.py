@@ -5,13 +5,12 @@ Coefficients are float64 whatever the rows are, in the shape (outputs, width + 1
 """
 
 import math
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 
 from downslope.parts.rows import Rows
-from downslope.runtime.compiling import OPTIONS, Function
+from downslope.runtime.compiling import inlined
 from downslope.runtime.lanes import LANES, across, load, splat
 
 Index = Any  # an integer of any type; unsigned ones spare Numba its test for negative positions
@@ -21,11 +20,6 @@ UPDATES = 0
 TRAVEL = 1  # the sum of the step sizes so far
 MASS = 2  # the sum of the shares that iterates have in the average
 SCALE = 3  # sparse columns' coefficients are stored divided by this, so decay need not visit them
-
-
-def inlined(function: Function) -> Function:
-    """`jitable`, with no call left: passing tuples of arrays costs more than a narrow row does."""
-    return cast(Function, register_jitable(no_cfunc_wrapper=True, forceinline=True, **OPTIONS)(function))
 
 
 class Walk(NamedTuple):
@@ -91,11 +85,11 @@ def score_of(walk: Walk, k: int, rows: Rows, i: int) -> float:
     first, row, whole = k * walk.coef.shape[1], np.intp(i) * columns, columns // LANES * LANES
     for j in range(0, whole, LANES):
         newer, older = older + load(rows.numbers, row + j, LANES) * load(walk.coef, first + j, LANES), newer
-    dense, sparse, at = across(newer + older), 0.0, np.uint64(whole)
+    rest, at = 0.0, np.uint64(whole)
     while at < np.uint64(columns):
-        sparse += rows.numbers[i, at] * walk.coef[k, at]
+        rest += rows.numbers[i, at] * walk.coef[k, at]
         at += np.uint64(1)
-    dense, sparse = dense + sparse, 0.0
+    dense, sparse = across(newer + older) + rest, 0.0
     if len(rows.values) == 0:
         return dense + walk.coef[k, -1]
     entry, stop, one, other = rows.starts[i], rows.starts[i + 1], np.uint64(1), 0.0
